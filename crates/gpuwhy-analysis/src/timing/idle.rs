@@ -127,17 +127,33 @@ impl Analysis<'_> {
                 rest = rest.without(running);
             }
             let mut openers = busy.openers.iter().peekable();
-            for &(start_ns, end_ns) in rest.as_slice() {
+            let next_after = |&(_, end_ns): &(i64, i64)| {
                 while openers.next_if(|opener| opener.0 < end_ns).is_some() {}
                 let opener = openers.peek().filter(|opener| opener.0 == end_ns).map(|opener| End::Work(opener.1));
                 let closer = || ends.binary_search_by_key(&end_ns, |end| end.0).ok().map(|index| ends[index].1);
                 // Work on another device can end a part, but it is not what this one waited for.
-                let next = opener.or_else(|| closer().filter(|end| matches!(end, End::Host(_))));
-                self.explain_gap(start_ns, end_ns, next, &mut emit);
+                opener.or_else(|| closer().filter(|end| matches!(end, End::Host(_))))
+            };
+            let mut nexts = rest.as_slice().iter().map(next_after).enumerate().peekable();
+            while let Some((first, next)) = nexts.next() {
+                // Page faults cut the wait for one launch into many gaps, which one walk through the calls explains.
+                let is_same = |(_, other): &(usize, Option<End>)| matches!(next, Some(End::Work(_))) && *other == next;
+                let last = std::iter::from_fn(|| nexts.next_if(is_same)).last().map_or(first, |last| last.0);
+                let mut gaps = &rest.as_slice()[first..=last];
+                self.explain_gap(gaps[0].0, gaps[last - first].1, next, &mut |start_ns, end_ns, cause, name, call| {
+                    while let [earlier @ .., gap] = gaps {
+                        emit(start_ns.max(gap.0), end_ns.min(gap.1), cause, name, call);
+                        if gap.0 < start_ns {
+                            break;
+                        }
+                        gaps = earlier;
+                    }
+                });
             }
         }
     }
 
+    /// Emits the pieces latest first.
     fn explain_gap(
         &self,
         start_ns: i64,

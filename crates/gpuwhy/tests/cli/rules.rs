@@ -149,7 +149,9 @@ fn a_page_fault_of_the_host_does_not_hide_why_the_gpu_is_idle() {
     for at_us in (1..9).map(|round| round * 2000) {
         run.kernel("k", 1000, 7, at_us, (at_us + 8, 500));
         let moved = Detail { migration: Migration::PageFault, ..copy(Direction::DeviceToHost, 4096) };
-        run.work(moved, 0, None, (at_us + 1500, 10));
+        for fault_us in [700, 1100, 1500] {
+            run.work(moved, 0, None, (at_us + fault_us, 10));
+        }
     }
     let rows = run.ask("stats idle");
     let share = |cause| {
@@ -157,6 +159,8 @@ fn a_page_fault_of_the_host_does_not_hide_why_the_gpu_is_idle() {
         rows.map(|row| row["time_percent"].as_f64().unwrap()).sum::<f64>()
     };
     assert!(share("host_work") > 70.0 && share("unknown") == 0.0, "{rows}");
+    // Compute is what the gaps leave, so this shows that they neither overlap the faults nor miss any time.
+    assert_eq!((&rows[0]["cause"], rows[0]["total_ns"].as_i64().unwrap() % 500_000), (&json!("compute"), 0));
 }
 
 #[test]
