@@ -234,7 +234,9 @@ pub(super) fn in_words(job: &Job) -> Vec<String> {
         0 => units::duration(worst.saving_ns),
         steps => format!("{} a step", units::duration(worst.saving_ns / steps)),
     };
-    let share = worst.saving_percent.map_or(String::new(), |share| format!(" ({share:.0}%)"));
+    let share = worst
+        .saving_percent
+        .map_or(String::new(), |share| format!(" ({share:.0}% of {}'s time)", job.members[worst.member].name()));
     if let [only] = job.stragglers.as_slice() {
         let name = job.members[only.member].name();
         return vec![format!(
