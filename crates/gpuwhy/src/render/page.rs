@@ -24,7 +24,8 @@ impl Page {
 
     pub fn lines(&mut self, label: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) {
         for (index, line) in lines.into_iter().enumerate() {
-            self.text += &format!("{:LABEL_WIDTH$}{}\n", if index == 0 { label } else { "" }, line.as_ref());
+            self.text += format!("{:LABEL_WIDTH$}{}", if index == 0 { label } else { "" }, line.as_ref()).trim_end();
+            self.text.push('\n');
         }
     }
 

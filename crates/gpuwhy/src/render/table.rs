@@ -11,8 +11,10 @@ use super::text::{printable, truncate};
 
 const GAP: usize = 2;
 const NARROW_TEXT: usize = 24;
-/// Text is cut this far only where that saves the rows from wrapping.
+/// Text is cut this far only where that keeps the table in one block.
 const NARROWEST_TEXT: usize = 12;
+/// The keys of columns that tell rows apart, best first.
+const NAMING_KEYS: [&str; 7] = ["short_name", "name", "kernel", "operator", "source", "operation", "direction"];
 
 #[derive(Clone, Copy)]
 pub struct Column<'a> {
@@ -68,14 +70,16 @@ fn is_blank(value: &Value) -> bool {
     value.is_null() || value.as_f64() == Some(0.0) || *value == false || value.as_array().is_some_and(Vec::is_empty)
 }
 
-struct Cells {
+#[derive(Clone, Copy)]
+struct Cells<'a> {
+    key: &'a str,
     /// The heading, then a cell a row.
-    texts: Vec<String>,
+    texts: &'a [String],
     is_numeric: bool,
     width: usize,
 }
 
-/// With a `width`, the widest columns of text are cut until the table fits.
+/// With a `width`, the widest columns of text are cut until the table fits. What still does not fit follows below.
 pub fn table(
     rows: impl IntoIterator<Item = impl Serialize>,
     columns: &[Column],
@@ -84,26 +88,58 @@ pub fn table(
     let rows: Vec<Value> = rows.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
     let values = |column: &Column| rows.iter().map(|row| &row[column.key]).collect::<Vec<_>>();
     let is_empty = |column: &Column| values(column).iter().all(|value| is_blank(value));
-    let cells = |column: &Column| {
+    let texts = |column: &Column| {
         let body = values(column).into_iter().map(|value| cell(column, value));
         let texts: Vec<_> = std::iter::once(printable(column.heading).into_owned()).chain(body).collect();
-        let width = texts.iter().map(|text| text.width()).max().unwrap_or(0);
-        Cells { texts, width, is_numeric: values(column).iter().any(|value| value.is_number()) }
+        (column.key.to_owned(), texts, values(column).iter().any(|value| value.is_number()))
     };
-    let mut columns: Vec<Cells> =
-        columns.iter().filter(|column| !(column.optional && is_empty(column))).map(cells).collect();
+    let shown: Vec<_> = columns.iter().filter(|column| !(column.optional && is_empty(column))).map(texts).collect();
+    let columns = Vec::from_iter(shown.iter().map(|(key, texts, is_numeric)| Cells {
+        key,
+        texts,
+        is_numeric: *is_numeric,
+        width: texts.iter().map(|text| text.width()).max().unwrap_or(0),
+    }));
+    let width = width.unwrap_or(usize::MAX);
+    let blocks = blocks(&columns, width).into_iter().map(|block| lines(&cut(block, width), rows.len() + 1));
+    Ok(blocks.collect::<Vec<_>>().join("\n"))
+}
 
-    let needed = columns.iter().map(|column| column.width + GAP).sum::<usize>().saturating_sub(GAP);
-    let excess = needed.saturating_sub(width.unwrap_or(needed));
-    let texts = columns.iter().filter(|column| !column.is_numeric);
-    let spare: usize = texts.map(|column| column.width.saturating_sub(NARROWEST_TEXT)).sum();
-    let narrowest = if spare >= excess { NARROWEST_TEXT } else { NARROW_TEXT };
-    for _ in 0..excess {
+/// How wide the columns are side by side, with no text wider than `widest_text`.
+fn needed(columns: &[Cells], widest_text: usize) -> usize {
+    let width = |column: &Cells| if column.is_numeric { column.width } else { column.width.min(widest_text) };
+    columns.iter().map(|column| width(column) + GAP).sum::<usize>().saturating_sub(GAP)
+}
+
+/// Each block repeats the column that names the rows, or else the first.
+fn blocks<'a>(columns: &[Cells<'a>], width: usize) -> Vec<Vec<Cells<'a>>> {
+    if columns.len() < 3 || needed(columns, NARROWEST_TEXT) <= width {
+        return vec![columns.to_vec()];
+    }
+    let name = NAMING_KEYS.iter().find_map(|key| columns.iter().position(|column| column.key == *key)).unwrap_or(0);
+    let block = |others: &[usize]| {
+        Vec::from_iter((0..columns.len()).filter(|it| *it == name || others.contains(it)).map(|it| columns[it]))
+    };
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    for index in (0..columns.len()).filter(|&index| index != name) {
+        match groups.last_mut() {
+            Some(group) if needed(&block(&[group, &[index][..]].concat()), NARROW_TEXT) <= width => group.push(index),
+            _ => groups.push(vec![index]),
+        }
+    }
+    groups.iter().map(|group| block(group)).collect()
+}
+
+fn cut(mut columns: Vec<Cells>, width: usize) -> Vec<Cells> {
+    for _ in width..needed(&columns, usize::MAX) {
         let widest = columns.iter_mut().filter(|column| !column.is_numeric).max_by_key(|column| column.width);
-        let Some(widest) = widest.filter(|column| column.width > narrowest) else { break };
+        let Some(widest) = widest.filter(|column| column.width > NARROWEST_TEXT) else { break };
         widest.width -= 1;
     }
+    columns
+}
 
+fn lines(columns: &[Cells], count: usize) -> String {
     let line = |row: usize| {
         let padded = columns.iter().map(|column| {
             let text = truncate(&column.texts[row], column.width);
@@ -112,7 +148,7 @@ pub fn table(
         });
         padded.collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end().to_owned() + "\n"
     };
-    Ok((0..=rows.len()).map(line).collect())
+    (0..count).map(line).collect()
 }
 
 #[cfg(test)]
@@ -132,5 +168,21 @@ mod tests {
         ];
         let expected = format!("  Total  Size     Name\n1.50 µs  unknown  {}…\n", "k".repeat(31));
         assert_eq!(table(rows, &columns, Some(50)).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_table_too_wide_goes_on_below_with_its_names_and_loses_no_figure() {
+        let keys = ["a", "b", "c", "d", "e", "f", "g", "h"];
+        let figures = [1_000_000, 2_000_000, 3_000_000, 4_000_000, 5_000_000, 6_000_000, 7_000_000, 8_000_000];
+        let mut row = Value::from_iter(keys.into_iter().zip(figures));
+        row["name"] = "k".repeat(80).into();
+        let columns: Vec<_> = keys.into_iter().chain(["name"]).map(|key| Column::new(key, key)).collect();
+        for width in 30..120 {
+            let text = table([&row], &columns, Some(width)).unwrap();
+            assert!(text.lines().all(|line| line.width() <= width), "{width}:\n{text}");
+            assert!(figures.iter().all(|figure| text.matches(&figure.to_string()).count() == 1), "{text}");
+            assert!(text.split("\n\n").all(|block| block.contains("kkkkkkkkkkk")), "{text}");
+            assert_eq!(text.contains("\n\n"), width < 8 * 9 + NARROWEST_TEXT, "{width}:\n{text}");
+        }
     }
 }

@@ -30,7 +30,8 @@ pub fn summary(rows: &RowOptions, scope: &Scope) -> Result<()> {
         .into_iter()
         .chain(columns.map(|(key, heading)| Column::new(key, heading)))
         .collect();
-    let table = render::table::table(values.take(rows.limit_or(usize::MAX)), &columns, None)?;
+    let width = render::terminal_width(std::io::stdout());
+    let table = render::table::table(values.take(rows.limit_or(usize::MAX)), &columns, width)?;
     render::to_stdout(|out| Ok(out.write_all(table.as_bytes())?))
 }
 

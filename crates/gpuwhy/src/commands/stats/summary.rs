@@ -42,7 +42,8 @@ pub fn summary(rows: &RowOptions, scope: &Scope) -> Result<()> {
                 Column::new("name", "Name"),
             ];
             if !summary.gpus.is_empty() {
-                write!(out, "\n{}", render::table::table(&summary.gpus, &columns, None)?)?;
+                let width = render::terminal_width(std::io::stdout());
+                write!(out, "\n{}", render::table::table(&summary.gpus, &columns, width)?)?;
             }
             Ok(())
         }
