@@ -19,6 +19,7 @@ pub struct Args {
     /// A profile, or a folder of a job's ranks or of repeated runs
     #[arg(value_name = "BEFORE", required_unless_present = "before", requires = "second", conflicts_with = "before")]
     first: Option<PathBuf>,
+    /// The same, after the change
     #[arg(value_name = "AFTER")]
     second: Option<PathBuf>,
     /// In place of BEFORE: several runs, whose scatter shows the noise
@@ -36,6 +37,7 @@ pub struct Args {
     /// The rows of each table, before the rest is summed up in one; 0 for all [default: 5, or 50 with --by]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    /// The form of the output
     #[arg(short, long, value_enum, default_value = "table")]
     format: Format,
     #[command(flatten)]

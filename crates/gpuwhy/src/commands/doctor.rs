@@ -17,6 +17,7 @@ use crate::render::{self, PageFormat, text::wrap};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  gpuwhy doctor --format json")]
 pub struct Args {
+    /// The form of the output
     #[arg(short, long, value_enum, default_value_t)]
     format: PageFormat,
     /// Check this libcupti, or the one in this folder

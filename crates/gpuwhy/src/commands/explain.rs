@@ -27,6 +27,7 @@ pub struct Args {
     /// List the terms that can be explained
     #[arg(long, conflicts_with = "name")]
     list: bool,
+    /// The form of the output
     #[arg(short, long, value_enum, default_value_t)]
     format: PageFormat,
 }

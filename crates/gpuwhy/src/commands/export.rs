@@ -23,7 +23,7 @@ pub struct Args {
     /// Profiles, or folders of them; several make one run
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// [default: by the output's ending, or else perfetto]
+    /// What to write [default: by the output's ending, or else perfetto]
     #[arg(short, long, value_enum)]
     format: Option<Target>,
     /// The file to write, gzipped if it ends in .gz; for Parquet, a folder [default: named after the first input]

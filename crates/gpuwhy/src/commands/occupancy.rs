@@ -22,6 +22,7 @@ pub struct Args {
     /// A block's static and dynamic shared memory together
     #[arg(long, value_name = "BYTES", default_value_t = 0)]
     shared: u32,
+    /// The form of the output
     #[arg(short, long, value_enum, default_value_t)]
     format: PageFormat,
 }

@@ -12,6 +12,7 @@ use crate::render::{self, PageFormat};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  gpuwhy report train.gpuwhy --range step")]
 pub struct Args {
+    /// The form of the output
     #[arg(short, long, value_enum, default_value_t)]
     format: PageFormat,
     /// Show kernels' whole names

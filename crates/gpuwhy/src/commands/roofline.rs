@@ -10,6 +10,7 @@ use crate::render;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  gpuwhy roofline kernels.gpuwhy > roofline.svg")]
 pub struct Args {
+    /// The form of the output
     #[arg(short, long, value_enum, default_value = "svg")]
     format: Format,
     #[command(flatten)]

@@ -13,6 +13,7 @@ use crate::render;
 #[command(after_help = "Examples:\n  gpuwhy completions bash > ~/.local/share/bash-completion/completions/gpuwhy\n  \
     gpuwhy completions fish > ~/.config/fish/completions/gpuwhy.fish")]
 pub struct CompletionsArgs {
+    /// Which shell
     shell: Shell,
 }
 

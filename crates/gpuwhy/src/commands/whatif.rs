@@ -23,6 +23,7 @@ pub struct Args {
     /// Take out what matches; may be repeated
     #[arg(long, value_name = "PATTERN", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     remove: Vec<String>,
+    /// The form of the output
     #[arg(short, long, value_enum, default_value_t)]
     format: PageFormat,
     #[command(flatten)]

@@ -39,6 +39,7 @@ pub enum PageFormat {
 /// How to show a list of rows.
 #[derive(clap::Args)]
 pub struct RowOptions {
+    /// The form of the output
     #[arg(short, long, value_enum, default_value_t)]
     pub format: Format,
 

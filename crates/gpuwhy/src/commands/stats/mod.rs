@@ -22,6 +22,7 @@ use crate::render::{self, RowOptions};
 #[command(after_help = "Nsight Systems' report names, such as cuda_gpu_kern_sum, work too.\n\n\
     Example:\n  gpuwhy stats kernels train.gpuwhy --range backward --format csv")]
 pub struct Args {
+    /// Which table
     #[arg(value_enum)]
     table: Table,
     /// For `kernels`: add up the kernels of each family, library, operator or source. `api` takes source, and
