@@ -31,7 +31,7 @@ __global__ void pick(float* out, int index) {
 
 __global__ void scale(float* data, int n) {
   if (threadIdx.x >= n) return;
-  data[threadIdx.x] *= 2;  // BUG into_neighbour, async_after_free, pool_past_end, graph_past_end, managed_past_end, mapped_past_end, half_written, half_of_words
+  data[threadIdx.x] *= 2;  // BUG into_neighbour, managed_into_neighbour, async_after_free, pool_past_end, graph_past_end, managed_past_end, mapped_past_end, half_written, half_of_words
 }
 
 __global__ void half_barrier(float* data) {
@@ -143,6 +143,15 @@ int main(int argc, char** argv) {
     CHECK(cudaFree(first));
     CHECK(cudaFree(second));
   };
+  auto managed_beside_another = [&](int n, int offset) {
+    float *first, *second;
+    CHECK(cudaMallocManaged(&first, 1024));
+    CHECK(cudaMallocManaged(&second, 1024));
+    cudaMemset(first + offset, 0, 1024);  // BUG memset_into_padding
+    scale<<<1, 512>>>(first, n);
+    CHECK(cudaFree(first));
+    CHECK(cudaFree(second));
+  };
   std::map<std::string, std::function<void()>> cases = {
       {"atomic_past_end", [&] { count_into<<<1, 256>>>(reinterpret_cast<int*>(a), 5); }},
       {"vector_past_end", [&] { copy_vectors<<<1, 64>>>(vectors(a), vectors(b + 8)); }},
@@ -163,6 +172,8 @@ int main(int argc, char** argv) {
        }},
       {"into_neighbour", [&] { beside_another(257, 0); }},
       {"copy_into_padding", [&] { beside_another(256, 2); }},
+      {"managed_into_neighbour", [&] { managed_beside_another(257, 0); }},
+      {"memset_into_padding", [&] { managed_beside_another(256, 2); }},
       {"cleared_late", [&] { tally<false, true><<<1, 128>>>(a); }},
       {"summed_early", [&] { tally<true, false><<<1, 128>>>(a); }},
       {"early_total", [&] {
@@ -178,6 +189,7 @@ int main(int argc, char** argv) {
        }},
       {"clean_memory", [&] {
          from_pool(100), managed(100), mapped(100), after_memset(512), after_words(128), beside_another(256, 0);
+         managed_beside_another(256, 0);
          CHECK(cudaMalloc(&c, 1024));
          CHECK(cudaMemset2D(c, 256, 0, 256, 4));
          CHECK(cudaMemcpyToSymbol(table, host, 128));

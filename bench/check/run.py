@@ -19,11 +19,8 @@ TOOLS = {
     "synccheck": ["bad_sync", "divergent_barrier"],
     "streamcheck": ["missing_fence", "two_writers", "early_total"],
 }
-OPTIONS = {
-    "leak": ["--leak-check", "full"],
-    "into_neighbour": ["--padding", "32"],
-    "copy_into_padding": ["--padding", "32"],
-}
+PADDED = ["into_neighbour", "copy_into_padding", "managed_into_neighbour", "memset_into_padding"]
+OPTIONS = {"leak": ["--leak-check", "full"], **{case: ["--padding", "32"] for case in PADDED}}
 # gpuwhy sets it by itself.
 ENVIRONMENT = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 

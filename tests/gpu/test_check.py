@@ -37,6 +37,8 @@ PLANTED = {
     "more_bugs copy_past_end": "memcheck api_error",
     "more_bugs into_neighbour": "memcheck out_of_bounds scale",
     "more_bugs copy_into_padding": "memcheck out_of_bounds",
+    "more_bugs managed_into_neighbour": "memcheck out_of_bounds scale",
+    "more_bugs memset_into_padding": "memcheck out_of_bounds",
     "more_bugs half_of_words": "initcheck uninitialized scale",
     "more_bugs cleared_late": "racecheck shared_race tally",
     "more_bugs summed_early": "racecheck shared_race tally",
@@ -45,7 +47,7 @@ PLANTED = {
     "more_bugs divergent_barrier": "synccheck bad_sync half_barrier",
     "more_bugs two_writers": "streamcheck stream_race scale",
 }
-PADDED = ["into_neighbour", "copy_into_padding"]
+PADDED = ["into_neighbour", "copy_into_padding", "managed_into_neighbour", "memset_into_padding"]
 PADDING = ["--padding", "32"]
 CLEAN = ["bugs clean_barrier", "bugs clean_fence", "kernels 1", "libraries"]
 CLEAN += [f"more_bugs clean_{what}" for what in ("memory", "variable", "graph", "streams")]
