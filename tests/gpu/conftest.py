@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -112,3 +113,11 @@ def models():
 @pytest.fixture
 def script():
     return lambda name: [sys.executable, HERE / "programs" / name]
+
+
+@pytest.fixture
+def torchrun():
+    """For two ranks, on a free port, so that tests can run side by side."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = ["--master-addr=127.0.0.1", f"--master-port={server.getsockname()[1]}"]
+    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address]

@@ -2,7 +2,6 @@
 
 import collections
 import subprocess
-import sys
 
 import pytest
 
@@ -37,8 +36,7 @@ def test_slow_against_fixed_names_the_cause(gpuwhy, built, case, rule, cause):
     assert cause in diff["cause"] and diff["change_percent"] < -30
 
 
-def test_torchrun_gives_two_ranks_and_the_slow_one(gpuwhy, script):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+def test_torchrun_gives_two_ranks_and_the_slow_one(gpuwhy, script, torchrun):
     gpuwhy.record(*torchrun, script("ranks.py")[1], "gloo", options=["--trace", "cuda,nvtx,torch"])
     assert [(row["rank"], row["cause"]) for row in gpuwhy.stats("ranks")] == [(0, None), (1, "host_work")]
 

@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -61,8 +60,7 @@ def test_records_only_the_chosen_window(gpuwhy, built, options):
 
 
 @pytest.mark.parametrize("launcher", ["fork", "spawn", "torchrun"])
-def test_follows_workers_and_notes_their_ranks(gpuwhy, script, launcher):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+def test_follows_workers_and_notes_their_ranks(gpuwhy, script, torchrun, launcher):
     python, workers = script("workers.py")
     gpuwhy.record(*([*torchrun, workers, "single"] if launcher == "torchrun" else [python, workers, launcher]))
     assert gpuwhy.assert_whole()["devices"] == 1
