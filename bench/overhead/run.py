@@ -26,8 +26,13 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TOOLS = ["bare", "gpuwhy", "null client", "torch.profiler", "Proton"]
 NATIVE_TOOLS = TOOLS[:3]
-MODES = ["--stacks none", "--stacks all", "--trace torch", "--sample cpu"]
-STACK_TOOLS = ["bare", "gpuwhy", *MODES, "torch.profiler with stacks"]
+STACK_TOOLS = ["bare", "gpuwhy", "--stacks none", "--stacks all", "--trace torch", "--sample cpu"]
+# For each part on PyTorch: its tools, and its jobs.
+PARTS = {
+    "pytorch": (TOOLS, ["decode", "train"]),
+    "stacks": ([*STACK_TOOLS, "torch.profiler with stacks"], ["decode"]),
+    "model": (["bare", "gpuwhy", "--describe none", "--trace memory"], ["decode", "train"]),
+}
 # For each job: turns a round, and steps a turn.
 TURNS = {"decode": (6, 20), "train": (3, 3)}
 NATIVE_TURNS = 2
@@ -53,8 +58,8 @@ class Bench:
 
     def under(self, tool: str, name: str) -> list[str]:
         """What goes before a command to run it under a tool."""
-        if tool == "gpuwhy" or tool in MODES:
-            options, name = (tool.split(), name + tool.replace(" ", "")) if tool in MODES else ([], name)
+        if tool == "gpuwhy" or tool.startswith("--"):
+            options, name = ([], name) if tool == "gpuwhy" else (tool.split(), name + tool.replace(" ", ""))
             return [self.gpuwhy, "run", "-f", "--no-report", *options, "-o", str(self.folder / name), "--"]
         return ["env", f"CUDA_INJECTION64_PATH={self.null_client}"] if tool == "null client" else []
 
@@ -98,7 +103,10 @@ class Bench:
                 for turn in range(turns):
                     for tool in rotated(tools, number + turn):
                         os.killpg(group[tool].pid, signal.SIGCONT)
+                        started = time.perf_counter()
                         samples[tool] += json.loads(ask(group[tool], f"{job} {steps}"))
+                        if (job, number, turn) == ("train", 0, 0):
+                            print(f"the first steps of train, {tool}: {time.perf_counter() - started:.2f} s")
                         os.killpg(group[tool].pid, signal.SIGSTOP)
                         pin(pids[group[tool]])
                 for tool in tools:
@@ -178,7 +186,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gpuwhy", help="the built binary")
     parser.add_argument("--rounds", type=int, default=7)
-    parts = ["pytorch", "stream", "graph", "report", "stacks"]
+    parts = ["pytorch", "stream", "graph", "report", "stacks", "model"]
     parser.add_argument("--alone", action="store_true", help="of the tools on PyTorch, measure only gpuwhy")
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     args = parser.parse_args()
@@ -195,9 +203,9 @@ def main() -> None:
                 tools, recordings = NATIVE_TOOLS, [part]
                 bench.native(part, args.rounds, times)
             else:
-                tools, jobs = (TOOLS, list(TURNS)) if part == "pytorch" else (STACK_TOOLS, ["decode"])
+                tools, jobs = PARTS[part]
                 tools = tools[:2] if args.alone else tools
-                recordings = ["decode0", "train0"] if part == "pytorch" else ["decode0--stacksall"]
+                recordings = ["decode0--stacksall"] if part == "stacks" else ["decode0", "train0"]
                 bench.pytorch(args.rounds, tools, jobs, times)
             print_table(times, tools)
             sizes = ", ".join(f"{name} {bench.bytes_per_event(name):.1f}" for name in recordings)

@@ -6,6 +6,7 @@ use ts_rs::TS;
 use super::{Gate, Side, Verdict};
 use crate::base::durations::percent;
 use crate::base::units;
+use crate::memory::history::POOL;
 
 #[derive(Debug, Serialize, TS)]
 pub struct PeakChange {
@@ -22,7 +23,7 @@ pub(super) fn change(before: &Side, after: &Side) -> Option<PeakChange> {
         |(&allocator, &bytes): (&&'static str, &u64)| Some((allocator, bytes, *after.peak_bytes.get(allocator)?));
     let (allocator, before_bytes, after_bytes) = before.peak_bytes.iter().rev().find_map(both)?;
     let change_percent = percent((after_bytes as i64).saturating_sub(before_bytes as i64), before_bytes as i64)?;
-    let what = if allocator == "pool" { "tensors" } else { "memory taken from the driver" };
+    let what = if allocator == POOL { "tensors" } else { "memory taken from the driver" };
     let [old, new] = [before_bytes, after_bytes].map(units::bytes);
     let summary = format!("The peak of {what} went from {old} to {new} ({change_percent:+.1}%).");
     Some(PeakChange { allocator, before_bytes, after_bytes, change_percent, summary })

@@ -7,7 +7,7 @@ use ts_rs::TS;
 
 use super::fixes::{Fix, for_growth};
 use super::growth::Growth;
-use super::history::History;
+use super::history::{History, by_gpu};
 use super::sites::{Activity, Site};
 use super::{Attributed, LiveRow};
 use crate::base::thresholds::memory::*;
@@ -246,8 +246,5 @@ pub fn failures<'a>(scope: &Scope<'a>, histories: &[History<'a>], steps: &[Step]
             },
         })
     };
-    histories
-        .chunk_by(|a, b| (a.heap.process, a.heap.device) == (b.heap.process, b.heap.device))
-        .filter_map(of_gpu)
-        .collect()
+    by_gpu(histories).filter_map(of_gpu).collect()
 }

@@ -10,7 +10,7 @@ use ts_rs::TS;
 
 use crate::index::scope::Scope;
 
-pub(super) const POOL: &str = "pool";
+pub(crate) const POOL: &str = "pool";
 /// The place at which a block that was never freed ends.
 pub(super) const NEVER: u32 = u32::MAX;
 
@@ -42,8 +42,11 @@ pub struct History<'a> {
     pub(super) blocks: Vec<Block>,
 }
 
+pub fn is_on_device(event: &Allocation) -> bool {
+    matches!(event.memory, MemoryKind::Device | MemoryKind::Array | MemoryKind::Managed)
+}
+
 fn heap_of(scope: &Scope, event: &Allocation) -> Option<Heap> {
-    let on_device = matches!(event.memory, MemoryKind::Device | MemoryKind::Array | MemoryKind::Managed);
     let is_wanted = scope.has_process(event.process)
         && scope.filter.device.is_none_or(|device| event.device_number == Some(device));
     let Process { rank, pid, .. } = scope.trace.processes[event.process];
@@ -51,7 +54,7 @@ fn heap_of(scope: &Scope, event: &Allocation) -> Option<Heap> {
     let is_pools =
         event.correlation == 0 && ((event.thread.is_some() && !event.failed) || event.pool_reserved_bytes.is_some());
     let allocator = if is_pools { POOL } else { "driver" };
-    (on_device && is_wanted).then_some(Heap {
+    (is_on_device(event) && is_wanted).then_some(Heap {
         rank,
         pid,
         device: event.device_number,
@@ -68,10 +71,14 @@ pub fn histories<'a>(scope: &Scope<'a>) -> Vec<History<'a>> {
     heaps.into_iter().map(|(heap, events)| History::new(heap, events)).collect()
 }
 
+/// The heaps of each process and GPU: the driver's, and then a pool.
+pub(super) fn by_gpu<'h, 'a>(all: &'h [History<'a>]) -> impl Iterator<Item = &'h [History<'a>]> {
+    all.chunk_by(|a, b| (a.heap.process, a.heap.device) == (b.heap.process, b.heap.device))
+}
+
 /// The heap that says most for each process and GPU: its pool, if it has one.
 pub fn leading<'h, 'a>(all: &'h [History<'a>]) -> impl Iterator<Item = &'h History<'a>> {
-    let are_peers = |a: &History, b: &History| (a.heap.process, a.heap.device) == (b.heap.process, b.heap.device);
-    all.chunk_by(are_peers).filter_map(<[_]>::last)
+    by_gpu(all).filter_map(<[_]>::last)
 }
 
 impl<'a> History<'a> {

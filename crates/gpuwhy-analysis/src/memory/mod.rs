@@ -7,7 +7,7 @@ pub mod categories;
 pub mod failure;
 pub mod fixes;
 pub mod growth;
-mod history;
+pub mod history;
 pub mod moments;
 mod sites;
 mod step_starts;

@@ -1,10 +1,13 @@
 //! The program and shared libraries loaded in this process.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+
+use libloading::os::unix::{Library, RTLD_LAZY};
 
 pub struct Module<'a> {
     /// Empty for the program itself.
@@ -86,6 +89,17 @@ pub fn paths() -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for_each(|module| paths.push(module.path.to_owned()));
     paths
+}
+
+/// The loaded library whose file's name begins so, once the loader has set it up. It is then never unloaded.
+pub fn reopen(prefix: &str) -> Option<ManuallyDrop<Library>> {
+    let mut path = None;
+    visit_until(|module| {
+        path = is_named(module.path, prefix).then(|| module.path.to_owned());
+        path.is_some()
+    });
+    // SAFETY: the library is loaded already, so opening it runs none of its code.
+    unsafe { Library::open(Some(&path?), RTLD_LAZY | libc::RTLD_NOLOAD) }.ok().map(ManuallyDrop::new)
 }
 
 pub fn is_named(path: &Path, prefix: &str) -> bool {

@@ -7,12 +7,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use libloading::os::unix::{Library, RTLD_LAZY};
+use libloading::os::unix::Library;
 
 use super::cuda::failed_allocations;
 use super::guard;
 use super::recorder::{Recorder, interpose};
-use crate::base::modules::{is_named, paths};
+use crate::base::modules::reopen;
 use crate::format::AllocationRow;
 use crate::now_ns;
 use crate::protocol::settings::Tensors;
@@ -34,19 +34,25 @@ static ORIGINALS: OnceLock<(Raise, MakeString)> = OnceLock::new();
 
 /// JAX is loaded before it starts CUDA.
 pub fn attach(recorder: &Recorder) {
-    let path = paths().into_iter().find(|path| LIBRARIES.iter().any(|name| is_named(path, name)));
-    let Some(path) = path.filter(|_| recorder.settings.tensors != Tensors::None) else { return };
-    // SAFETY: opening the library, which is loaded already, waits until it is set up. The functions are Python's, and
-    // have those signatures in every version.
+    if recorder.settings.tensors == Tensors::None {
+        return;
+    }
+    let Some(library) = LIBRARIES.into_iter().find(|name| reopen(name).is_some()) else { return };
+    // SAFETY: the functions are Python's, and have those signatures in every version.
     unsafe {
-        let (library, python) = (Library::open(Some(&path), RTLD_LAZY | libc::RTLD_NOLOAD), Library::this());
+        let python = Library::this();
         let originals = (python.get(RAISE.to_bytes_with_nul()), python.get(MAKE_STRING.to_bytes_with_nul()));
-        if let (Ok(_), (Ok(raise), Ok(make_string))) = (library, originals) {
+        if let (Ok(raise), Ok(make_string)) = originals {
             ORIGINALS.get_or_init(|| (*raise, *make_string));
             let hooks = [(RAISE, on_raise as *const () as usize), (MAKE_STRING, on_string as *const () as usize)];
-            LIBRARIES.iter().for_each(|name| interpose::imports_of(name, &hooks));
+            interpose::imports_of(library, &hooks);
         }
     }
+}
+
+/// Newer versions name the pool, as in `with allocator GPU_1_bfc`.
+fn device(rest: &str) -> Option<u32> {
+    rest.split_once("allocator GPU_")?.1.split_once('_')?.0.parse().ok()
 }
 
 /// XLA writes `4096 bytes.` or `3.73GiB`.
@@ -67,7 +73,7 @@ fn on_message(message: &[u8]) {
         if let Some((recorder, (_, rest))) = recorder.zip(String::from_utf8_lossy(message).split_once(REQUEST)) {
             failed_allocations::record(
                 recorder,
-                AllocationRow { bytes: requested_bytes(rest), ..AllocationRow::default() },
+                AllocationRow { bytes: requested_bytes(rest), device: device(rest), ..AllocationRow::default() },
             );
             LAST_NS.store(now_ns(), Relaxed);
         }
@@ -99,5 +105,10 @@ mod tests {
         let sizes =
             ["4096 bytes.", "1.50GiB.", "16.00MiB with allocator GPU_0_bfc", "a buffer"].map(super::requested_bytes);
         assert_eq!(sizes, [Some(4096), Some(3 << 29), Some(16 << 20), None]);
+    }
+
+    #[test]
+    fn the_gpu_is_known_only_where_it_is_named() {
+        assert_eq!(["16.00MiB with allocator GPU_3_bfc.", "1.50GiB."].map(super::device), [Some(3), None]);
     }
 }

@@ -97,7 +97,7 @@ columns!(OperatorRow<'_> {
 });
 
 fn by_operator<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    let message = "this trace has no operators; `gpuwhy run --trace torch` records them, as does torch.profiler";
+    let message = "this trace has no operators; `gpuwhy run` records PyTorch's, as does torch.profiler";
     let hint = (!operators::any(scope.trace)).then(|| Hint::NotRecorded.with(message));
     Ok(Rows::new(kernel_groups::by_operator(scope), |c| after_durations(&[c.operator])).noting(hint))
 }

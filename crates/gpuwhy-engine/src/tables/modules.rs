@@ -54,7 +54,7 @@ columns!(ModuleRow {
 
 pub(super) fn missing(scope: &Scope) -> Option<Note> {
     let message =
-        "this trace has no modules; `gpuwhy run --trace torch` records them, and torch.profiler with with_stack=True";
+        "this trace has no modules; `gpuwhy run` records PyTorch's, and so does torch.profiler with with_stack=True";
     (!scope.indexes.operators().has_modules()).then(|| Hint::NotRecorded.with(message))
 }
 

@@ -51,7 +51,7 @@ columns!(OperatorShapeRow<'_> {
 
 /// Why figures are missing.
 pub(super) fn coverage(scope: &Scope, model: &Model) -> Option<Note> {
-    const HOW: &str = "`gpuwhy run --trace torch` records them, and torch.profiler with record_shapes=True";
+    const HOW: &str = "`gpuwhy run` records PyTorch's, and so does torch.profiler with record_shapes=True";
     let share = total(model).coverage_percent()?;
     Some(match () {
         _ if scope.indexes.operators().has_xlas_names() && !has_shapes(scope) => {

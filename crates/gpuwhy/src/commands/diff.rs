@@ -78,13 +78,13 @@ pub fn run(args: &Args) -> Result<()> {
     let diff = &answer.value;
     ensure!(
         args.by != Some(Group::Operator) || !diff.parts.operators.is_empty(),
-        "--by operator needs operators on both sides; `gpuwhy run --trace torch` records them, as does torch.profiler"
+        "--by operator needs operators on both sides; `gpuwhy run` records PyTorch's, as does torch.profiler"
     );
     for (group, parts, what, option) in [
         (Group::Module, &diff.parts.modules, "module", "with_stack"),
         (Group::Shape, &diff.parts.shapes, "shape", "record_shapes"),
     ] {
-        let remedy = format!("`gpuwhy run --trace torch` records them, and torch.profiler with {option}=True");
+        let remedy = format!("`gpuwhy run` records PyTorch's, and so does torch.profiler with {option}=True");
         ensure!(args.by != Some(group) || !parts.is_empty(), "--by {what} needs {what}s on both sides; {remedy}");
     }
     let rows = match args.limit {

@@ -32,7 +32,7 @@ pub fn run(args: &Args) -> Result<()> {
             ensure!(
                 found.value.can_be_drawn(),
                 "no kernel here has counters of its arithmetic and its bytes, and no operator has shapes; \
-                 record with `gpuwhy kernel` or `gpuwhy run --trace torch`, or with torch.profiler and record_shapes=True"
+                 record with `gpuwhy kernel`, or a PyTorch program with `gpuwhy run` or torch.profiler and record_shapes=True"
             );
             Ok(out.write_all(render::roofline::svg(&found.value).as_bytes())?)
         }

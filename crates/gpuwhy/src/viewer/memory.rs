@@ -2,13 +2,13 @@
 
 use anyhow::{Result, bail};
 use gpuwhy_analysis::memory::by_category;
+use gpuwhy_analysis::memory::history::is_on_device;
 use gpuwhy_analysis::memory::moments::{Moments, moments};
 use gpuwhy_analysis::memory::table::{IntervalRow, Memory};
 use gpuwhy_engine::note::Note;
 use gpuwhy_engine::rows::Detail;
 use gpuwhy_engine::tables::{Parameters, Table};
 use gpuwhy_trace::Trace;
-use gpuwhy_trace::format::MemoryKind;
 use serde::Serialize;
 use ts_rs::TS;
 
@@ -35,8 +35,7 @@ pub struct DeviceMemory<'a> {
 }
 
 pub fn page(trace: &Trace) -> Option<&'static str> {
-    let is_on_device = |kind| matches!(kind, MemoryKind::Device | MemoryKind::Array | MemoryKind::Managed);
-    trace.allocations.iter().any(|allocation| is_on_device(allocation.memory)).then_some("memory")
+    trace.allocations.iter().any(is_on_device).then_some("memory")
 }
 
 pub fn memory(view: &View) -> Result<DeviceMemory<'static>> {

@@ -233,9 +233,7 @@ impl<'s> Host<'s, '_> {
         super::enclosing_ranges::is_main(self.trace, thread) || self.is_autograd(thread)
     }
 
-    /// PyTorch runs the backward pass on threads of its own.
     pub fn is_autograd(&self, thread: Id<Thread>) -> bool {
-        let name = &self.trace.texts[self.trace.threads[thread].name];
-        name.contains("pt_autograd")
+        super::origins::is_autograd(self.trace, &self.trace.threads[thread])
     }
 }

@@ -19,6 +19,11 @@ use backward::BackwardPasses;
 pub use code_owner::{CodeOwner, bare_name, file_name, is_in_package, package_path};
 pub use source::{Location, Source, Tally, short_function};
 
+/// PyTorch runs the backward pass on threads of its own.
+pub fn is_autograd(trace: &Trace, thread: &Thread) -> bool {
+    trace.texts[thread.name].contains("pt_autograd")
+}
+
 #[derive(Clone, Copy)]
 pub struct Origins<'s, 'a> {
     trace: &'a Trace,

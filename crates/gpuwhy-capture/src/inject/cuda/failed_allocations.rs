@@ -2,13 +2,14 @@
 
 use std::sync::Mutex;
 
-use crate::format::{AllocationRow, DeviceMemory, MemoryKind};
+use crate::format::{AllocationRow, MemoryKind};
 use crate::inject::lock;
 use crate::inject::recorder::Recorder;
 use crate::inject::recorder::thread_log::ThisThread;
 use crate::inject::recorder::writer::Occasion;
 use crate::now_ns;
 use crate::nvidia::device_memory;
+use crate::nvidia::driver::Driver;
 
 /// The error of both the runtime and the driver.
 pub const OUT_OF_MEMORY: u32 = 2;
@@ -29,11 +30,12 @@ pub fn record(recorder: &'static Recorder, row: AllocationRow) {
     let time_ns = now_ns();
     let place = ThisThread::with(recorder, |this| (this.shared.tid, this.stacks.take(recorder, &this.shared, 0)));
     let (thread, stack) = place.unwrap_or_default();
-    let memory: DeviceMemory = device_memory::of(row.device.unwrap_or(0));
+    let device = row.device.or_else(|| (Driver::open().ok()?.device_count() == 1).then_some(0));
+    let memory = device.map(device_memory::of).unwrap_or_default();
     let mut facts = lock(&recorder.facts);
     let row = AllocationRow {
         time_ns,
-        device: row.device.or(Some(0)),
+        device,
         memory: MemoryKind::Device,
         thread: Some(thread),
         python_stack: stack.python,

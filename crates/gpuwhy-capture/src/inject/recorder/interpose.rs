@@ -19,6 +19,8 @@ struct Relocation {
 /// The relocations that fill a slot with a function's address: `GLOB_DAT` and `JUMP_SLOT`.
 const IMPORT_KINDS: [u32; 2] = if cfg!(target_arch = "aarch64") { [1025, 1026] } else { [6, 7] };
 
+const ANY_MODULE: &str = "";
+
 const DT_PLTRELSZ: usize = 2;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
@@ -32,23 +34,18 @@ const DT_RELACOUNT: usize = 0x6fff_fff9;
 /// # Safety
 /// Each hook must have the signature of its function.
 pub unsafe fn imports(hooks: &[(&CStr, usize)]) {
-    let hook_of = |name, _| hooks.iter().find(|(known, _)| is_named(name, known)).map(|(_, hook)| *hook);
     // SAFETY: as the caller promises.
-    unsafe { redirect_all_imports(hook_of) };
+    unsafe { imports_of(ANY_MODULE, hooks) };
 }
 
-/// The same for the one module whose file's name begins so.
+/// The same for the modules whose files' names begin so.
 ///
 /// # Safety
 /// Each hook must have the signature of its function.
 pub unsafe fn imports_of(library: &str, hooks: &[(&CStr, usize)]) {
     let hook_of = |name, _| hooks.iter().find(|(known, _)| is_named(name, known)).map(|(_, hook)| *hook);
-    modules::for_each(|module| {
-        if modules::is_named(module.path, library) {
-            // SAFETY: the module is loaded, so its dynamic section is valid; the caller vouches for the hooks.
-            unsafe { redirect_imports(module, &hook_of) };
-        }
-    });
+    // SAFETY: as the caller promises.
+    unsafe { redirect_all_imports(library, hook_of) };
 }
 
 /// Makes every caller but us, now or later, call a hook in place of one library's function. Each entry is the
@@ -62,7 +59,7 @@ pub unsafe fn functions(hooks: &[(&CStr, usize, usize)]) {
     // SAFETY: as the caller promises.
     unsafe {
         hooks.iter().for_each(|&(_, address, hook)| export(address, hook));
-        redirect_all_imports(hook_of);
+        redirect_all_imports(ANY_MODULE, hook_of);
     }
 }
 
@@ -76,10 +73,11 @@ fn is_named(symbol: Name, name: &CStr) -> bool {
 struct Name(*const c_char);
 
 /// `hook_of` is given each import's name and the address that it is bound to.
-unsafe fn redirect_all_imports(hook_of: impl Fn(Name, usize) -> Option<usize>) {
+unsafe fn redirect_all_imports(library: &str, hook_of: impl Fn(Name, usize) -> Option<usize>) {
     let ours = imports as *const () as usize;
     modules::for_each(|module| {
-        if segment_at(module, ours, libc::PT_LOAD).is_none() {
+        let is_chosen = library == ANY_MODULE || modules::is_named(module.path, library);
+        if is_chosen && segment_at(module, ours, libc::PT_LOAD).is_none() {
             // SAFETY: the module is loaded, so its dynamic section is valid; the caller vouches for the hooks.
             unsafe { redirect_imports(module, &hook_of) };
         }

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
-use libloading::os::unix::{Library, RTLD_LAZY};
+use libloading::os::unix::Library;
 
 use super::cuda::Cuda;
 use super::memory::Direct;
@@ -23,7 +23,7 @@ use super::recorder::ranges::{Attributes, Domain, Payload, Range, push_range};
 use super::recorder::thread_log::{ThisThread, ThreadLog};
 use super::recorder::writer::Output;
 use super::{guard, lock};
-use crate::base::modules::{is_named, paths};
+use crate::base::modules::reopen;
 use crate::format::SpanKind;
 use crate::format::keys::note;
 use crate::now_ns;
@@ -83,14 +83,12 @@ pub fn attach(recorder: &Recorder) {
     if recorder.settings.describe == Describe::None || HAS_TRIED.load(Relaxed) {
         return;
     }
-    let Some(path) = paths().into_iter().find(|path| is_named(path, "libtorch_cpu")) else { return };
+    let Some(library) = reopen("libtorch_cpu") else { return };
     if HAS_TRIED.swap(true, Relaxed) || !cfg!(target_arch = "x86_64") {
         return;
     }
-    // SAFETY: the library is loaded already, and opening it waits until it is set up. It is never closed, and the
-    // symbols' mangled names vouch for their signatures.
+    // SAFETY: the symbols' mangled names vouch for their signatures.
     unsafe {
-        let Ok(library) = Library::open(Some(&path), RTLD_LAZY | libc::RTLD_NOLOAD) else { return };
         let add = library.get::<unsafe extern "C" fn(Callback) -> u64>(ADD_GLOBAL_CALLBACK);
         let [disable, enable] = SWITCHES.map(|name| library.get(name).map(|symbol| *symbol));
         let (Ok(add), Ok(name_of), Ok(disable), Ok(enable)) = (add, library.get::<NameOf>(NAME), disable, enable)
@@ -108,7 +106,6 @@ pub fn attach(recorder: &Recorder) {
         let scopes: [&[usize]; 2] = [&[FUNCTION, NEEDS_INPUTS], &[BACKWARD_FUNCTION]];
         OPERATOR_CALLBACKS.get_or_init(|| scopes.map(|scopes| add(callback(start::<true>, scopes))));
         add(callback(start::<false>, &[USER_SCOPE]));
-        std::mem::forget(library);
     }
     if recorder.settings.describe == Describe::First {
         switch(false);
@@ -157,8 +154,8 @@ pub struct TorchBackend;
 
 impl Backend for TorchBackend {
     fn tick(&self, recorder: &Recorder, output: &mut Output, _: bool) {
-        // Only Python loads PyTorch late.
-        if recorder.stacks.python().is_some() || recorder.settings.describe != Describe::None {
+        // As a rule, only Python loads PyTorch late.
+        if recorder.stacks.python().is_some() || recorder.settings.describe == Describe::All {
             attach(recorder);
         }
         if !recorder.is_recording() {

@@ -9,10 +9,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
-use libloading::os::unix::{Library, RTLD_LAZY};
 use rustc_hash::FxHashSet;
 
-use crate::base::modules::{is_named, paths};
+use crate::base::modules::reopen;
 use crate::format::{AllocationRow, MemoryKind};
 use crate::inject::cuda::failed_allocations;
 use crate::inject::recorder::backend::PerProcess;
@@ -66,14 +65,12 @@ pub fn attach(recorder: &Recorder) {
     if recorder.settings.tensors == Tensors::None || HAS_TRIED.load(Relaxed) {
         return;
     }
-    let Some(path) = paths().into_iter().find(|path| is_named(path, ALLOCATOR)) else { return };
+    let Some(library) = reopen(ALLOCATOR) else { return };
     if HAS_TRIED.swap(true, Relaxed) {
         return;
     }
-    // SAFETY: the library is loaded already, and opening it waits until it is set up. It is never closed, and the
-    // symbols' mangled names vouch for their signatures.
+    // SAFETY: the symbols' mangled names vouch for their signatures.
     unsafe {
-        let Ok(library) = Library::open(Some(&path), RTLD_LAZY | libc::RTLD_NOLOAD) else { return };
         let block = library.get::<ReportBlock>(REPORT_BLOCK.to_bytes_with_nul());
         let (Ok(block), Ok(failure)) = (block, library.get::<ReportFailure>(REPORT_FAILURE.to_bytes_with_nul())) else {
             return;
@@ -82,7 +79,6 @@ pub fn attach(recorder: &Recorder) {
         let hooks =
             [(REPORT_BLOCK, on_block as *const () as usize), (REPORT_FAILURE, on_failure as *const () as usize)];
         interpose::imports_of(ALLOCATOR, &hooks);
-        std::mem::forget(library);
     }
 }
 

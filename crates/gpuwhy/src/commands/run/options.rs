@@ -34,7 +34,7 @@ pub struct Args {
     trace: Vec<String>,
 
     /// Which steps get PyTorch's operators, shapes and modules; --trace torch describes all
-    #[arg(long, value_enum, default_value = "none", value_name = "WHICH")]
+    #[arg(long, value_enum, default_value = "first", value_name = "WHICH")]
     describe: Described,
 
     /// Which of PyTorch's tensors are recorded; --trace memory records all
@@ -220,8 +220,8 @@ impl Args {
             nvtx,
             describe: match self.describe {
                 _ if torch => Describe::All,
-                Described::None if !memory => Describe::None,
-                _ => Describe::First,
+                Described::First if cuda => Describe::First,
+                _ => Describe::None,
             },
             tensors: match self.tensors {
                 _ if memory => Tensors::All,
