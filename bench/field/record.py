@@ -7,11 +7,11 @@ with the mean step that it printed: traced, and with --bare also untraced and wi
 import argparse
 import fcntl
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from programs import ROOT, Program, of_set
@@ -31,18 +31,35 @@ def command(program: Program, arguments: list[str], scratch: Path, limit_s: int)
     return [sys.executable, str(IN_TURN), f"--timeout={limit_s}", *program.imports, "--", *script, *arguments]
 
 
-def run(words: list[str], result: Path) -> None:
-    done = subprocess.run(words, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False)
-    lines = [line for line in done.stdout.splitlines() if line.startswith("RESULT")]
-    if done.returncode == 0 and lines:
-        result.write_text(lines[-1].split()[-1])
-    else:
-        print(f"{result.name} failed:\n{done.stderr[-1500:]}", flush=True)
+class Run:
+    def __init__(self, words: list[str], result: Path) -> None:
+        self.result, self.log = result, tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=self.log, text=True, start_new_session=True
+        )
+
+    def send(self, number: int) -> None:
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, number)
+
+    def take_turn(self) -> None:
+        """Returns once it has printed its result. The lock holds the next one back until this one has ended."""
+        self.send(signal.SIGCONT)
+        self.line = next((line for line in self.process.stdout or [] if line.startswith("RESULT")), None)
+
+    def finish(self) -> None:
+        self.process.communicate()
+        if self.process.returncode == 0 and self.line:
+            self.result.write_text(self.line.split()[-1])
+        else:
+            self.log.seek(0)
+            print(f"{self.result.name} failed:\n{self.log.read()[-1500:]}", flush=True)
 
 
-def have_imported(runs: list[Future[None]]) -> bool:
-    waiting = [line for line in Path("/proc/locks").read_text().splitlines() if "->" in line]
-    return sum(f":{LOCK.stat().st_ino} " in line for line in waiting) + sum(run.done() for run in runs) >= len(runs)
+def have_imported(runs: list[Run]) -> bool:
+    locks = [line for line in Path("/proc/locks").read_text().splitlines() if "->" in line]
+    waiting = sum(f":{LOCK.stat().st_ino} " in line for line in locks)
+    return waiting + sum(run.process.poll() is not None for run in runs) >= len(runs)
 
 
 def main() -> None:
@@ -57,7 +74,7 @@ def main() -> None:
     args.folder.mkdir(parents=True, exist_ok=True)
     LOCK.parent.mkdir(exist_ok=True)
     programs = [each for name in args.sets for each in of_set(name) if not args.only or each.name in args.only]
-    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(3 * len(programs)) as pool, open(LOCK, "w") as lock:
+    with tempfile.TemporaryDirectory() as name, open(LOCK, "w") as lock:
         scratch, record, runs = Path(name), [args.gpuwhy, "run", "-f", "--no-report", "-o"], []
         # A machine's first recording measures the tracer's cost, which needs an idle GPU.
         subprocess.run([*record, scratch / "first", "--", "true"], check=True, capture_output=True)
@@ -67,12 +84,17 @@ def main() -> None:
             forms = {"traced": [*record, str(stem), "--", *slow]}
             if program.fixed and args.bare is not None and (not args.bare or program.name in args.bare):
                 forms |= {"bare": slow, "fixed": command(program, program.fixed, scratch, args.timeout)}
-            runs += [pool.submit(run, words, stem.with_suffix(f".{form}")) for form, words in forms.items()]
+            runs += [Run(words, stem.with_suffix(f".{form}")) for form, words in forms.items()]
         while not have_imported(runs):
             time.sleep(0.2)
+        # Each waiting gpuwhy would go on asking the driver for its gauges, which slows a launch-bound program.
+        for run in runs:
+            run.send(signal.SIGSTOP)
         fcntl.flock(lock, fcntl.LOCK_UN)
-        for each in runs:
-            each.result()
+        for run in runs:
+            run.take_turn()
+        for run in runs:
+            run.finish()
 
 
 if __name__ == "__main__":
