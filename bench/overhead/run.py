@@ -187,7 +187,7 @@ def main() -> None:
     parser.add_argument("gpuwhy", help="the built binary")
     parser.add_argument("--rounds", type=int, default=7)
     parts = ["pytorch", "stream", "graph", "report", "stacks", "model"]
-    parser.add_argument("--alone", action="store_true", help="of the tools on PyTorch, measure only gpuwhy")
+    parser.add_argument("--alone", action="store_true", help="of the tools on PyTorch, measure only the first two")
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -204,7 +204,7 @@ def main() -> None:
                 bench.native(part, args.rounds, times)
             else:
                 tools, jobs = PARTS[part]
-                tools = tools[:2] if args.alone else tools
+                tools = tools[:3] if args.alone else tools
                 recordings = ["decode0--stacksall"] if part == "stacks" else ["decode0", "train0"]
                 bench.pytorch(args.rounds, tools, jobs, times)
             print_table(times, tools)

@@ -19,6 +19,8 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "workloads"))
 import models
 
 WARM_UP_STEPS = 2
+# What a tool does only for a program's first steps is no part of the cost of a step.
+FIRST_STEPS = 40
 
 
 @contextlib.contextmanager
@@ -43,7 +45,8 @@ def main() -> None:
     steps = {job: getattr(models, job)() for job in sys.argv[2:]}
     # The workers start side by side, so the libraries load now. Training would not fit the GPU five times over.
     if "decode" in steps:
-        timed(steps["decode"])
+        for _ in range(FIRST_STEPS):
+            timed(steps["decode"])
     print(os.getpid(), flush=True)
     profilers = {
         "torch.profiler": torch.profiler.profile,

@@ -1,7 +1,8 @@
 //! The report on a job whose traces would not fit in memory together.
 //!
-//! Who waits for whom comes from a digest of every file, and every file is searched for findings by itself. Then the
-//! ranks that show each finding best are replayed together, with those in trouble and others, to learn what the job saves.
+//! Who waits for whom comes from a digest of every file, and each one's slowest steps are searched for findings.
+//! Then the ranks that show each finding best are replayed together, with those in trouble and others, to learn what the
+//! job saves.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -32,7 +33,7 @@ struct Survey(BTreeMap<(&'static str, Option<String>), BTreeMap<u32, f64>>);
 
 impl Survey {
     fn add(&mut self, scope: &Scope) {
-        let Some(analysis) = Analysis::new(scope) else { return };
+        let Some(analysis) = Analysis::of_slowest_steps(scope) else { return };
         let all = Vec::from_iter(ranks_of(scope.trace).into_iter().flatten());
         for finding in findings(&analysis, candidates(&analysis)).list {
             let savings = self.0.entry((finding.rule, finding.place)).or_default();
@@ -119,8 +120,8 @@ pub fn report_by_sample(files: &[PathBuf], filter: &Filter, progress: &Progress)
     if filter.rank.is_none() {
         let ranks = Vec::from_iter(ranks_of(&trace).into_iter().flatten());
         overview.verdict.push(format!(
-            "All {} GPUs were searched for findings. The savings and the tables are from ranks {}, which show each \
-             of them; --rank chooses another.",
+            "The slowest steps of all {} GPUs were searched for findings. The savings and the tables are from ranks \
+             {}, which show each of them; --rank chooses another.",
             overview.gpus,
             runs_of(&ranks)
         ));

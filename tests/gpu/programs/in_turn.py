@@ -1,6 +1,6 @@
 """Imports heavy libraries, waits for its turn on the GPU, and then runs a Python script.
 
-Usage: in_turn.py [--shared] [--gigabytes N] [--timeout SECONDS] [MODULE...] -- SCRIPT [ARGUMENT...]
+Usage: in_turn.py [--shared] [--gigabytes N] [--stop] [--timeout SECONDS] [MODULE...] -- SCRIPT [ARGUMENT...]
 
 Importing takes most of a short program's time, so many can do that side by side, and still have the GPU to themselves.
 """
@@ -86,6 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", action="store_true", help="other shared runs may use the GPU meanwhile")
     parser.add_argument("--gigabytes", type=int, choices=range(GIGABYTES + 1), default=2, metavar="N")
+    parser.add_argument("--stop", action="store_true", help="after the imports, stop the process group until SIGCONT")
     parser.add_argument("--timeout", type=int, default=120, help="SIGALRM ends the script this long into its turn")
     parser.add_argument("modules", nargs="*")
     if "--" not in sys.argv[:-1]:
@@ -99,6 +100,8 @@ def main() -> None:
     signal.alarm(IMPORT_TIMEOUT_S)
     import_without_cuda(args.modules)
     signal.alarm(0)
+    if args.stop:
+        os.killpg(0, signal.SIGSTOP)
     wait_for_turn(args.shared, args.gigabytes)
     signal.alarm(args.timeout)
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -17,6 +17,8 @@ use crate::names::DataType;
 
 /// Of those that hold the most activations.
 const CLASSES_TRIED: usize = 8;
+/// A block this many times as small as the largest of its module is not its result.
+const STATISTICS_DIVISOR: u64 = 256;
 
 #[derive(Clone, Debug, Default, Serialize, TS)]
 #[ts(rename = "MemoryFix")]
@@ -170,11 +172,12 @@ impl<'a> Attributed<'_, 'a> {
         let saved = self.blocks(replay).filter(|(index, _)| self.categories[*index] == Category::Activations);
         let saved = Vec::from_iter(saved.map(|(index, block)| (self.outermost_of(index, class), block)));
         for call in saved.chunk_by(|a, b| a.0 == b.0).filter(|call| call[0].0.is_some()) {
-            let Some(((_, result), inner)) = call.split_last() else { continue };
+            // A normalisation makes its result, and then a few statistics.
+            let least_bytes = call.iter().map(|(_, block)| block.bytes).max().unwrap_or(0) / STATISTICS_DIVISOR;
+            let result = call.iter().rposition(|(_, block)| block.bytes >= least_bytes).unwrap_or(0);
+            let (inner, done) = (&call[..result], call[result].1.from + 1);
             let again = inner.iter().map(|(_, block)| block.to).min().unwrap_or(NEVER);
-            inner
-                .iter()
-                .for_each(|(_, block)| replay.add(result.from + 1, again.saturating_sub(1), -(block.bytes as i64)));
+            inner.iter().for_each(|(_, block)| replay.add(done, again.saturating_sub(1), -(block.bytes as i64)));
         }
     }
 

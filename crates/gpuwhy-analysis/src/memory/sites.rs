@@ -91,9 +91,12 @@ fn of_stack<'a>(scope: &Scope<'a>, stack: Id<Stack>) -> Site<'a> {
     let trace = scope.trace;
     let frames =
         || trace.callers(trace.stacks[stack].python).map(|it| (&trace.texts[it.file], &trace.texts[it.function]));
+    let activity = frames().map(|(file, function)| activity_of_frame(file, function)).max().unwrap_or_default();
+    // A library's own modules make their parameters themselves, in constructors that call each other.
+    let is_built = frames().filter(|(_, function)| function.ends_with("__init__")).count() > 1;
     Site {
         source: scope.indexes.origins().of_stack(Some(stack)),
-        activity: frames().map(|(file, function)| activity_of_frame(file, function)).max().unwrap_or_default(),
+        activity: if activity == Activity::Other && is_built { Activity::SetUp } else { activity },
         operation: if frames().next().is_some_and(|it| it.1 == "softmax") {
             Operation::Softmax
         } else {

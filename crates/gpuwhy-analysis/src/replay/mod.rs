@@ -92,9 +92,18 @@ pub struct ReplayCheck {
 impl<'a> Analysis<'a> {
     /// Analyses `--range` if there is one, else the steps after the warm-up, else everything. `None` with no GPU work.
     pub fn new(scope: &'a Scope<'a>) -> Option<Self> {
+        Self::covering(scope, Coverage::FirstSteps)
+    }
+
+    /// For a quick search of one of many ranks.
+    pub fn of_slowest_steps(scope: &'a Scope<'a>) -> Option<Self> {
+        Self::covering(scope, Coverage::SlowestSteps)
+    }
+
+    fn covering(scope: &'a Scope<'a>, coverage: Coverage) -> Option<Self> {
         let matched = Matched::of_trace(scope);
         let is_joined = matched.as_ref().map_or(Vec::new(), |it| it.joined_processes(scope.trace.processes.len()));
-        Self::of_window(scope, window::choose(scope, Coverage::FirstSteps, &is_joined), matched.map(Arc::new))
+        Self::of_window(scope, window::choose(scope, coverage, &is_joined), matched.map(Arc::new))
     }
 
     fn of_window(scope: &'a Scope<'a>, window: Window, matched: Option<Arc<Matched>>) -> Option<Self> {

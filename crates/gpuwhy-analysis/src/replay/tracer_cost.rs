@@ -91,7 +91,7 @@ impl TracerCost {
         self.launch_ns + ((self.cold_launch_ns - self.launch_ns).max(0) as f64 * coldness) as i64
     }
 
-    /// Tracing also slows what a framework does between two launches: its other calls into CUDA pass through CUPTI
+    /// Tracing also slows what a framework does between two calls: its other calls into CUDA pass through CUPTI
     /// too, and CUPTI has pushed its code out of the caches.
     fn in_gap(self, traced_ns: i64) -> i64 {
         ((traced_ns.max(0) as f64 * TRACED_DISPATCH_SHARE) as i64).min(2 * self.cold_launch_ns)
@@ -123,9 +123,8 @@ impl TracerCost {
                 }
                 _ => (own_ns - self.copy_call_ns).max(own_ns / 2),
             };
-            let follows_launch =
-                graph.calls[call as usize].after.is_some_and(|after| graph.class(after) == CallClass::Launch);
-            let gap_ns = timing.gap_ns - if is_ours && follows_launch { self.in_gap(timing.gap_ns) } else { 0 };
+            let is_dispatch = graph.calls[call as usize].after.is_some_and(|after| !graph.class(after).is_sync());
+            let gap_ns = timing.gap_ns - if is_ours && is_dispatch { self.in_gap(timing.gap_ns) } else { 0 };
             CallTiming { own_ns, gap_ns, ..*timing }
         };
         let calls: Vec<_> = traced.calls.par_iter().enumerate().map(bare_call).collect();

@@ -240,6 +240,11 @@ pub(super) fn cut(scope: &Scope, cast: &Cast, all_calls: &[GpuCall]) -> Option<C
     if host.has_episodes() {
         calls.to_mut().retain(|call| host.purpose_of(call.id).is_none());
     }
+    // So has uploading a model, a tensor at a time.
+    let loads = |call: &GpuCall| host.own_stack(call.id).is_some_and(|it| host.marks(it).activity == Activity::LoadingModel);
+    if calls.iter().filter(|call| loads(call)).count() * 2 > calls.len() {
+        calls.to_mut().retain(|call| !loads(call));
+    }
     let peers = peer_threads(trace, cast, &calls);
     if !peers.is_empty() {
         let mut places: FxHashMap<Id<Thread>, usize> = FxHashMap::default();

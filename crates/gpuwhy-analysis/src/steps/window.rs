@@ -6,6 +6,7 @@ use gpuwhy_trace::{Id, Process, Thread};
 use rustc_hash::FxHashSet;
 
 use crate::base::intervals::Intervals;
+use crate::base::thresholds::ranks::{FEWEST_SAMPLED_STEPS, SAMPLED_LAUNCHES};
 use crate::index::scope::Scope;
 use crate::steps::launches::{self, Launches};
 use crate::steps::{self, Step, leftover};
@@ -54,6 +55,8 @@ impl Window {
 pub(crate) enum Coverage {
     /// The steps after the warm-up, up to [`MOST_EVENTS`].
     FirstSteps,
+    /// Of those, the slowest few in a row. They show what every step suffers from, and the longest stall.
+    SlowestSteps,
     /// However many events there are, and with only leading steps as warm-up.
     EveryStep { most_warm_up: usize },
     /// All events, with no steps.
@@ -82,7 +85,21 @@ fn steps_of(scope: &Scope, launches: &Launches, process: Id<Process>, coverage: 
         let leading = found.steps.iter().take_while(|step| step.warm_up).count().min(most_warm_up);
         found.steps[leading..].iter_mut().for_each(|step| step.warm_up = false);
     }
+    if coverage == Coverage::SlowestSteps {
+        keep_slowest(&mut found.steps);
+    }
     Some(found)
+}
+
+fn keep_slowest(steps: &mut Vec<Step>) {
+    steps.retain(|step| !step.warm_up);
+    let launched = steps.iter().map(|step| step.launched as usize).sum::<usize>();
+    let count = (SAMPLED_LAUNCHES * steps.len() / launched.max(1)).max(FEWEST_SAMPLED_STEPS);
+    let length_ns = |first: &usize| steps[first + count - 1].end_ns() - steps[*first].extent_ns().0;
+    if let Some(first) = (0..(steps.len() + 1).saturating_sub(count)).max_by_key(length_ns) {
+        steps.truncate(first + count);
+        steps.drain(..first);
+    }
 }
 
 /// The host's time in each run of counted steps, and when the first of them began on the GPU.
@@ -138,7 +155,7 @@ fn keep_common_steps(job: &mut [&mut OfProcess]) -> Option<Id<Process>> {
 /// `is_joined` says for each process, if it is not empty, whether it shares collectives with others.
 pub(crate) fn choose(scope: &Scope, coverage: Coverage, is_joined: &[bool]) -> Window {
     let trace = scope.trace;
-    let stopped_ns = (coverage == Coverage::FirstSteps).then(|| limit_ns(scope)).flatten();
+    let stopped_ns = matches!(coverage, Coverage::FirstSteps | Coverage::SlowestSteps).then(|| limit_ns(scope)).flatten();
     let mut window = Window { stopped_ns, ..Window::default() };
     let (from_ns, until_ns) = (scope.bounds_ns().0, window.stopped_ns.unwrap_or(scope.bounds_ns().1));
     let launches = launches::gather(scope, until_ns);

@@ -45,6 +45,10 @@ fn plain(text: &[u8], scale: u32) -> Option<i64> {
         return None;
     }
     let (mut value, mut is_digits) = (0u64, true);
+    let (eights, integer) = integer.as_chunks();
+    for eight in eights {
+        value = value * 100_000_000 + eight_digits(*eight)?;
+    }
     for part in [integer, fraction] {
         for digit in part.iter().map(|byte| byte.wrapping_sub(b'0')) {
             is_digits &= digit < 10;
@@ -52,6 +56,17 @@ fn plain(text: &[u8], scale: u32) -> Option<i64> {
         }
     }
     is_digits.then(|| i64::try_from(value * 10u64.pow(scale - fraction.len() as u32)).ok())?
+}
+
+/// Joins neighbouring digits in pairs, then fours, then all, with one multiplication each.
+#[inline]
+fn eight_digits(bytes: [u8; 8]) -> Option<u64> {
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    let digits = u64::from_le_bytes(bytes) ^ each(b'0');
+    ((digits | digits.wrapping_add(each(6))) & each(0xf0) == 0).then_some(())?;
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some(fours.wrapping_mul(10_000).wrapping_add(fours >> 32) & 0xffff_ffff)
 }
 
 struct Decimal {

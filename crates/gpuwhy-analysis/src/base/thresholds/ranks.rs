@@ -60,3 +60,8 @@ pub const BUCKET_BYTES: u64 = 25 << 20;
 
 /// Like GPUs differ by a few percent on the same kernels. A rank that is further above the mean has more to do.
 pub const UNEVEN_SHARE: f64 = 0.05;
+
+/// Each rank of a large job is searched for findings in so many of its launches, or steps. A step's findings recur in
+/// the next, and a few steps in a row hold both a stall and what it delays.
+pub const SAMPLED_LAUNCHES: usize = 5_000;
+pub const FEWEST_SAMPLED_STEPS: usize = 4;

@@ -1,6 +1,6 @@
 use super::Fused;
 use crate::base::thresholds::findings::SHORTEST_ELEMENTWISE_CHAIN;
-use crate::base::units;
+use crate::base::{hardware, units};
 use crate::findings::Framework::{Any, CuPy, Jax, PyTorch};
 use crate::findings::{Candidate, Context, Rule};
 use crate::names::{Explanation, Family, Library};
@@ -20,10 +20,13 @@ pub(super) fn is_chain(context: &Context, kernels: &[Index]) -> bool {
     kernels.len() >= SHORTEST_ELEMENTWISE_CHAIN && kernels.iter().filter(reduces).count() * 2 < kernels.len()
 }
 
-/// What follows has to wait for all its blocks, and so for its end. ATen gives a sum of each row blocks side by side.
+/// What follows has to wait for all its blocks, and so for its end. ATen gives a sum of each row blocks side by side,
+/// and a short row one block.
 fn reduces_all(context: &Context, work: Index) -> bool {
-    let has_rows =
-        |kernel: &Explanation| kernel.library == Some(Library::Aten) && context.graph.detail(work).grid_x > Some(1);
+    let detail = context.graph.detail(work);
+    let has_rows = |kernel: &Explanation| {
+        kernel.library == Some(Library::Aten) && (detail.grid_x > Some(1) || hardware::blocks(detail) == Some(1))
+    };
     context.kernel(work).is_some_and(|kernel| kernel.family == Family::Reduction && !has_rows(kernel))
 }
 

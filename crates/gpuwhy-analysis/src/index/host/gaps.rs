@@ -109,6 +109,12 @@ impl Host<'_, '_> {
         let thread = &self.index.threads[thread.index()];
         let (python, mut native) = (within(&thread.python, gap), within(&thread.native, gap));
         let samples = if python.is_empty() { std::mem::take(&mut native) } else { python };
+        // Native samples start late, and the first speaks for the earlier ones that are at its line of Python.
+        let first_native = native.first().map(|first| first.time_ns);
+        let (earlier, later) = samples.split_at(samples.partition_point(|it| Some(it.time_ns) < first_native));
+        let line = later.first().or(earlier.last()).map(|sample| sample.stack.python);
+        let at_its_line = earlier.iter().rev().take_while(|sample| Some(sample.stack.python) == line).count();
+        let is_spoken_for = earlier.len() - at_its_line..earlier.len();
         let mut start_ns = gap.start_ns;
         let portion = |(index, &(mut sample)): (usize, &Sample)| {
             let end_ns = samples.get(index + 1).map_or(gap.end_ns, |next| sample.time_ns.midpoint(next.time_ns));
@@ -116,7 +122,8 @@ impl Host<'_, '_> {
             while native.get(1).is_some_and(|next| distance_ns(next) <= distance_ns(&native[0])) {
                 native = &native[1..];
             }
-            if let Some(near) = native.first().filter(|near| distance_ns(near) <= near.period_ns.into()) {
+            let is_near = |near: &&Sample| distance_ns(near) <= near.period_ns.into() || is_spoken_for.contains(&index);
+            if let Some(near) = native.first().filter(is_near) {
                 sample.stack.native = near.stack.native;
                 if !matches!(sample.activity, Activity::GarbageCollection | Activity::InterpreterLock) {
                     sample.activity = self.marks(sample.stack).activity;

@@ -103,9 +103,30 @@ impl<'a> Event<'a> {
         })
     }
 
+    /// Reads the leading fields that are in Kineto's order. With code of its own for each, no key has to be looked up,
+    /// and the processor predicts every branch.
+    #[inline(always)]
+    fn scan_usual_fields(&mut self, scanner: &mut Scanner<'a>) -> Result<(), Stop> {
+        macro_rules! read {
+            ($($key:literal $field:ident)*) => {$(
+                if scanner.skip_key($key) {
+                    self.$field = Some(scanner.value(Position::Member)?);
+                }
+            )*};
+        }
+        read! {
+            br#""ph": "# phase br#""id": "# id br#""cat": "# category br#""name": "# name
+            br#""pid": "# pid br#""tid": "# tid br#""ts": "# ts br#""dur": "# dur
+        }
+        Ok(())
+    }
+
     fn scan(&mut self, mut scanner: Scanner<'a>, quotes: Quotes) -> Result<Scanner<'a>, Stop> {
         self.args.clear();
         *self = Event { args: std::mem::take(&mut self.args), ..Event::default() };
+        if quotes == Quotes::None {
+            self.scan_usual_fields(&mut scanner)?;
+        }
         while let Some(key) = scanner.next_key()? {
             if key == b"args" && scanner.peek()? == b'{' {
                 scanner.at += 1;

@@ -78,9 +78,11 @@ impl<'a> Scanner<'a> {
 
     /// A short cut past the usual separators.
     #[inline(always)]
-    fn skip(&mut self, usual: &[u8; 2]) -> bool {
+    fn skip<const N: usize>(&mut self, usual: &[u8; N]) -> bool {
         let is_there = self.bytes.get(self.at..).and_then(<[u8]>::first_chunk) == Some(usual);
-        self.at += 2 * usize::from(is_there);
+        if is_there {
+            self.at += N;
+        }
         is_there
     }
 
@@ -106,6 +108,18 @@ impl<'a> Scanner<'a> {
         Ok(Some(key))
     }
 
+    /// Steps to the next value of an object if its key, with quotes, colon and space, is this one.
+    #[inline(always)]
+    pub fn skip_key<const N: usize>(&mut self, key: &[u8; N]) -> bool {
+        self.skip(b", ");
+        self.skip(key) || {
+            while matches!(self.bytes.get(self.at), Some(..=b' ' | b',')) {
+                self.at += 1;
+            }
+            self.skip(key)
+        }
+    }
+
     /// Steps to the next value of an array, or past the array's end.
     #[inline]
     pub fn has_item(&mut self) -> Result<bool, Stop> {
@@ -119,7 +133,18 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     pub fn value(&mut self, place: Position) -> Result<Value<'a>, Stop> {
-        let value = match self.peek()? {
+        let first = self.peek()?;
+        if first.is_ascii_digit() {
+            // Most values are such numbers, and need none of the care of a word.
+            let rest = &self.bytes[self.at..];
+            let (number, after) = rest.split_at(number_length(rest));
+            let is_ended = matches!((after, place), ([b',', ..=b' ', ..], _) | ([b'}', ..], Position::Member));
+            if is_ended && number.last().is_some_and(u8::is_ascii_digit) {
+                self.at += number.len();
+                return Ok(Value::Bare(number));
+            }
+        }
+        let value = match first {
             b'"' if self.is_loose => Value::Text(self.loose_text(|after| can_follow(after, place))?),
             b'"' => Value::Text(self.strict_text()?),
             b'{' | b'[' => {

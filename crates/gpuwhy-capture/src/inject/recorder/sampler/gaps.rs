@@ -19,9 +19,10 @@ const SILENT_NS: i64 = 500_000;
 const SAMPLES_AS_IT_DOUBLES: i64 = 48;
 const LONGEST_PERIOD_NS: i64 = 4_000_000_000;
 /// The kernel interrupts a thread for each native sample, and starting that takes a while. So it starts in a gap of
-/// this length, and goes on in the hope of another.
-const NATIVE_FROM_NS: i64 = 1_000_000;
-const NATIVE_FOR_NS: i64 = 200_000_000;
+/// the first length, and goes on for the second in the hope of another.
+const NATIVE_NS: (i64, i64) = (1_000_000, 200_000_000);
+/// Those interrupts slow a launch-bound program by several percent, and Python's stacks name a short gap without them.
+const NATIVE_BESIDE_PYTHON_NS: (i64, i64) = (2_000_000, 10_000_000);
 
 #[derive(Clone, Copy, Default)]
 struct Watched {
@@ -52,6 +53,8 @@ impl Sampler {
     /// `tick_ns` is the time since the last call.
     pub(super) fn sample_gaps(&mut self, threads: &[Arc<ThreadLog>], tick_ns: i64) {
         let interpreter = self.interpreter_lock(threads);
+        let has_python = self.memory.is_some() && self.recorder.stacks.python().is_some();
+        let (native_from_ns, native_for_ns) = if has_python { NATIVE_BESIDE_PYTHON_NS } else { NATIVE_NS };
         self.gaps.threads.retain(|&tid, _| threads.iter().any(|log| log.tid == tid));
         for log in threads {
             let (last_call_ns, time_ns) = (log.last_call_ns.load(Relaxed), now_ns());
@@ -75,8 +78,8 @@ impl Sampler {
                     self.gap_rows.push(GapSampleRow { native_stack, ..row });
                 }
             }
-            if is_silent && silence_ns >= NATIVE_FROM_NS {
-                watched.native_until_ns = time_ns + NATIVE_FOR_NS;
+            if is_silent && silence_ns >= native_from_ns {
+                watched.native_until_ns = time_ns + native_for_ns;
             }
             // With `--sample cpu` there are native samples anyway.
             if !self.recorder.settings.sample_cpu {
