@@ -1,7 +1,9 @@
 """Scores the reports on what record.py left in FOLDER. Needs no GPU.
 
-Steps are right if their mean is within 10% of the one that the traced program printed. A cause is right if it is the
-first finding, or the second where the job has two fixes, and its line if that finding's first source is the answer's.
+Steps are right if their mean is within 10% of the one that the traced program printed. A program that also
+validates prints that of its training steps, with or without the validation's time, and either counts.
+A cause is right if it is the first finding, or the second where the job has two fixes, and its line if that finding's
+first source is the answer's.
 A saving is right if its finding is first or second, and it is within 20% of the real one; in a trial, within 25%.
 """
 
@@ -38,6 +40,11 @@ def row(program: Program, stem: Path, report: dict[str, Any], most_error: float)
     own_ms, bare_ms, fixed_ms = (printed_ms(stem, form) for form in ("traced", "bare", "fixed"))
     scores, per_timed = {}, (program.steps_in_one or 1) / 1e6
     found_ms = steps["mean_ns"] * per_timed if steps else None
+    kinds = {each["kind"]: each for each in steps["kinds"]} if steps else {}
+    if own_ms and "train" in kinds and len(kinds) > 1:
+        train = kinds["train"]
+        readings = [train["mean_ns"] / 1e6, report["elapsed_ns"] / train["count"] / 1e6]
+        found_ms = min(readings, key=lambda reading: abs(reading - own_ms))
     if own_ms and program.steps_in_one:
         scores["steps"] = found_ms is not None and abs(found_ms / own_ms - 1) <= 0.1
     source = shown["sources"][0] if shown and shown["sources"] else {}

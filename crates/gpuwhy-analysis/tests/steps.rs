@@ -243,6 +243,86 @@ fn two_unlike_updates_are_one_step() {
 }
 
 #[test]
+fn a_few_updates_that_follow_a_larger_pass_are_one_step_with_it() {
+    let program = |program: &mut Program| {
+        for _ in 0..30 {
+            program.forward(OTHER_GEMM, 64);
+            program.rows.batch.work.last_mut().unwrap().duration_ns = 10_000_000;
+            program.gpu_ns += 10_000_000;
+            for _ in 0..10 {
+                program.launch(&["pool", GEMM, LOSS, GEMM, "bias_backward", "scale", "clip", ADAM]);
+            }
+        }
+    };
+    assert_eq!(kinds(program), [(Train, 30)]);
+}
+
+#[test]
+fn the_steps_are_those_that_the_program_times() {
+    let mut program = Program::new(true);
+    for step in -5..20 {
+        (step == 0).then(|| program.within(&["train.py start"], Program::sync));
+        program.train();
+        program.host_ns += if step % 10 == 9 { 100_000_000 } else { 0 };
+    }
+    program.within(&["train.py stop"], Program::sync);
+    let found = program.diagnosis();
+    let steps = found.steps.unwrap();
+    assert_eq!((steps.warm_up, steps.count, found.elapsed_ns / 100_000_000), (5, 20, 2));
+}
+
+#[test]
+fn a_first_step_is_left_out_where_it_lacks_the_host_work_that_the_others_begin_with() {
+    let mut program = Program::new(true);
+    for _ in 0..6 {
+        program.host_ns += 50_000_000;
+        program.train();
+        program.sync();
+    }
+    let steps = program.diagnosis().steps.unwrap();
+    assert_eq!((steps.warm_up, steps.mean_ns), (1, steps.median_ns));
+}
+
+#[test]
+fn uploading_a_model_is_no_loop_of_steps() {
+    let mut program = Program::new(true);
+    for _ in 0..200 {
+        program.within(&["torch/nn/modules/module.py _apply"], |program| {
+            program.copy(Direction::HostToDevice);
+            program.sync();
+        });
+    }
+    program.forward(GEMM, 64);
+    assert_eq!(program.kinds(), []);
+}
+
+#[test]
+fn a_frameworks_own_ranges_do_not_overrule_the_loop() {
+    let with_closure = |program: &mut Program| {
+        for _ in 0..3 {
+            (0..10).for_each(|_| program.range("Optimizer.step#Adam.step", Program::train));
+            for _ in 0..4 {
+                program.forward(GEMM, 64);
+                program.launch(&[LOSS]);
+            }
+        }
+    };
+    assert_eq!(kinds(with_closure), [(Train, 30), (Validate, 12)]);
+    let with_scan = |program: &mut Program| {
+        for _ in 0..20 {
+            program.range("XlaModule:#hlo_module=jit_update#", |program| {
+                for _ in 0..12 {
+                    program.launch(&["fusion_1", "fusion_2"]);
+                    program.download();
+                }
+                program.launch(&["fusion_3"]);
+            });
+        }
+    };
+    assert_eq!(kinds(with_scan), [(Step, 20)]);
+}
+
+#[test]
 fn a_request_is_a_prefill_and_many_decode_steps() {
     let program = |program: &mut Program| {
         for tokens in [9, 14, 7, 11] {

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use gpuwhy_trace::format::keys::device::{MOST_POWER_WATTS, POWER_LIMIT_WATTS};
 use gpuwhy_trace::format::metrics::{self, Metric};
 
 use super::{CallSite, Candidate, Context, Rule};
@@ -8,8 +9,9 @@ use crate::replay::graph::{Index, Timing};
 
 pub const RULE: Rule = Rule {
     name: "throttling",
-    meaning: "The GPU lowered its clock, for power, for heat or on a hardware signal. The what-if runs those kernels at \
-        the highest clock of the run. That is the most it can save, since a memory-bound kernel gains less.",
+    meaning: "The GPU lowered its clock, for heat, on a hardware signal or for a power limit that can be raised. The \
+        what-if runs those kernels at the highest clock of the run. That is the most it can save, since a \
+        memory-bound kernel gains less.",
     find,
 };
 
@@ -27,7 +29,7 @@ const CAUSES: [(Metric, &str, &str); 3] = [
     (
         metrics::THROTTLED_BY_POWER,
         "is at its power limit",
-        "If `nvidia-smi -q -d POWER` shows a higher possible limit, an administrator can set it with `nvidia-smi -pl`. Otherwise this is the GPU's real speed for such work.",
+        "Its limit is set below the highest that it allows, which `nvidia-smi -q -d POWER` shows. An administrator can raise it with `nvidia-smi -pl`.",
     ),
 ];
 
@@ -36,7 +38,11 @@ fn find(context: &Context) -> Vec<Candidate> {
     let gauges = |(device, _)| {
         let clock = series.get(trace, device, metrics::SM_CLOCK)?;
         let highest = clock.points.iter().map(|point| point.value).reduce(f64::max)?;
-        Some((clock, highest, CAUSES.map(|(metric, ..)| series.get(trace, device, metric))))
+        let watts = |key| trace.devices[device].property(key)?.parse::<u32>().ok();
+        let can_be_raised = watts(POWER_LIMIT_WATTS).is_some_and(|limit| Some(limit) < watts(MOST_POWER_WATTS));
+        // Dense matrix work reaches the highest limit on any GPU, and there is nothing to fix in that.
+        let has_fix = |metric: Metric| metric != metrics::THROTTLED_BY_POWER || can_be_raised;
+        Some((clock, highest, CAUSES.map(|(metric, ..)| series.get(trace, device, metric).filter(|_| has_fix(metric)))))
     };
     let gauges: Vec<_> = trace.devices.with_ids().map(gauges).collect();
     let mut by_cause: BTreeMap<usize, Vec<(Index, f64, f64)>> = BTreeMap::new();

@@ -8,16 +8,21 @@ use super::roles::*;
 use super::{Bounds, Cut, StepKind, says_warm_up, serving};
 use crate::base::thresholds::steps::FEWEST_STEPS;
 use crate::index::host::{says_validation, words};
+use crate::index::operators::XLA_PROGRAM;
+use crate::index::scope::is_of_a_library;
 
 /// The range that torch.profiler puts around each step, less its number.
 pub const PROFILER_STEP: &str = "ProfilerStep";
 /// TensorFlow and JAX number their steps on a track of this name.
 const STEP_TRACK: &str = "Steps";
+const PYTORCHS_RANGES: [&str; 3] = ["Optimizer.step#", "DistributedDataParallel.", "FullyShardedDataParallel."];
 
 /// In order of how sure it is that such a range is a step.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Naming {
     Layer,
+    /// A framework has put it around a call that may be a step, or a part of one.
+    Framework,
     Other,
     Step,
     /// A profiler or a server has declared it, so one is enough.
@@ -35,12 +40,19 @@ pub fn stem(name: &str) -> &str {
     serving::batch(name).map_or_else(|| without_number(name), |batch| batch.stem)
 }
 
-fn naming(name: &str) -> Naming {
+/// The range around one call of a function that XLA or torch.compile made.
+pub(super) fn is_compiled_call(name: &str) -> bool {
+    name.starts_with(XLA_PROGRAM) || name.starts_with("## Call Compiled")
+}
+
+fn naming(domain: &str, name: &str) -> Naming {
     let words = words(name);
     let says = |wanted: &[&str]| words.iter().any(|word| wanted.iter().any(|start| word.starts_with(start)));
     match without_number(name) {
         _ if serving::batch(name).is_some() => Naming::Server,
         PROFILER_STEP => Naming::Profiler,
+        _ if is_compiled_call(name) || PYTORCHS_RANGES.iter().any(|start| name.starts_with(start)) => Naming::Framework,
+        _ if is_of_a_library(domain, name) => Naming::Layer,
         _ if says(&["layer", "block", "module", "expert", "micro"]) => Naming::Layer,
         _ if says(&["step", "iter"]) => Naming::Step,
         _ => Naming::Other,
@@ -59,10 +71,10 @@ fn groups<'a>(trace: &'a Trace, ranges: &[&'a Span]) -> Vec<Group<'a>> {
         let (text, is_on_track) =
             (trace.span_details[span.detail].name, &trace.texts[trace.threads[span.thread].name] == STEP_TRACK);
         let place = *by_name.entry((text, is_on_track)).or_insert_with(|| {
-            let name = &trace.texts[text];
+            let (name, domain) = (&trace.texts[text], &trace.texts[trace.span_details[span.detail].domain]);
             let stem = if is_on_track { STEP_TRACK } else { stem(name) };
             *by_stem.entry(stem).or_insert_with(|| {
-                let naming = if is_on_track { Naming::Profiler } else { naming(name) };
+                let naming = if is_on_track { Naming::Profiler } else { naming(domain, name) };
                 groups.push(Group { stem, naming, spans: Vec::new() });
                 groups.len() - 1
             })
@@ -153,5 +165,6 @@ pub(super) fn cut(trace: &Trace, cast: &Cast, ranges: &[&Span], gpu_calls: &[Gpu
         }
     }
     let range = Some(best.stem.to_owned());
-    (!bounds.is_empty()).then_some(Cut { range, bounds, irregular: 0, is_evident: best.naming >= Naming::Step })
+    let (is_evident, is_last_resort) = (best.naming >= Naming::Step, best.naming == Naming::Framework);
+    (!bounds.is_empty()).then_some(Cut { range, bounds, irregular: 0, is_evident, is_last_resort })
 }

@@ -10,7 +10,7 @@ use super::{Bounds, Step, StepKind};
 use crate::base::durations::{median, total_ns};
 use crate::base::intervals::Intervals;
 use crate::base::thresholds::replay::QUEUED_NS;
-use crate::base::thresholds::steps::{RECURRING_STALL_FACTOR, SLOW_STEP_FACTOR, STALLED_STEP_FACTOR};
+use crate::base::thresholds::steps::{FEWEST_STEPS, RECURRING_STALL_FACTOR, SLOW_STEP_FACTOR, STALLED_STEP_FACTOR};
 
 fn step_of(bounds: &Bounds, calls: &[GpuCall], previous_ns: i64) -> Step {
     let done_ns = calls.iter().map(|call| call.done_ns).fold(bounds.end_ns.max(previous_ns), i64::max);
@@ -109,6 +109,15 @@ fn by_peers(steps: &[Step]) -> impl Iterator<Item = Vec<usize>> + use<> {
     let mut peers: FxHashMap<_, Vec<usize>> = FxHashMap::default();
     steps.iter().enumerate().for_each(|(index, step)| peers.entry(peer_key(step)).or_default().push(index));
     peers.into_values()
+}
+
+/// With no mark, the first step begins at its first call. What the host did for it before that counts as start-up.
+pub(super) fn is_first_cut_short(steps: &[Step]) -> bool {
+    let Some((first, later)) = steps.split_first().filter(|(_, later)| later.len() >= FEWEST_STEPS) else {
+        return false;
+    };
+    let peers = Vec::from_iter(later.iter().filter(|step| step.kind == first.kind).map(|step| step.latency_ns));
+    first.latency_ns as f64 * STALLED_STEP_FACTOR * (peers.len() as f64) < total_ns(peers) as f64
 }
 
 /// The first steps of each kind are warm-up while they are slow, unless a later one stalls as long for a like

@@ -14,6 +14,7 @@ mod roles;
 mod selection;
 mod serving;
 pub mod start_up;
+mod timer;
 mod unmarked;
 pub(crate) mod window;
 
@@ -135,10 +136,12 @@ struct Bounds {
 struct Cut {
     range: Option<String>,
     bounds: Vec<Bounds>,
-    /// The leading steps that make other calls than most, and so are warm-up.
+    /// The leading steps that make other calls than most or come before the program's timer, and so are warm-up.
     irregular: usize,
     /// A name or an optimizer says that these are the steps.
     is_evident: bool,
+    /// It counts only where the other kind of cut gives none.
+    is_last_resort: bool,
 }
 
 pub struct Found {
@@ -164,6 +167,7 @@ fn cut(scope: &Scope, cast: &Cast, ranges: &[&Span], gpu_calls: &[GpuCall]) -> O
     let disagree = |a: &Cut, b: &Cut| a.bounds.len().max(b.bounds.len()) * 2 >= a.bounds.len().min(b.bounds.len()) * 3;
     match (marked, unmarked::cut(scope, cast, gpu_calls)) {
         (Some(marked), Some(unmarked)) if unmarked.is_evident && disagree(&marked, &unmarked) => Some(unmarked),
+        (Some(marked), Some(unmarked)) if marked.is_last_resort && !unmarked.is_last_resort => Some(unmarked),
         (marked, unmarked) => marked.or(unmarked),
     }
 }
@@ -215,7 +219,9 @@ fn find_among(
         declared = 0;
     }
     steps[..declared].iter_mut().for_each(|step| step.is_declared_warm_up = true);
-    let leading = declared.max(irregular).max(described_at_first(scope, process, &steps)).min(steps.len() - 1);
+    let cut_short = usize::from(range.is_none() && measure::is_first_cut_short(&steps));
+    let leading =
+        declared.max(irregular).max(cut_short).max(described_at_first(scope, process, &steps)).min(steps.len() - 1);
     steps[..leading].iter_mut().for_each(|step| step.warm_up = true);
     measure::mark_warm_up(&mut steps, |step| start_up::preparing_ns(scope, process, step.host_ns));
     Some(Found { range, steps })

@@ -11,7 +11,8 @@ use rustc_hash::FxHashSet;
 use super::launches::GpuCall;
 use super::pattern::Level;
 use super::roles::*;
-use crate::base::thresholds::steps::{FEWEST_STEPS, LOOP_SHARE_PERCENT, MOST_OBSERVING_KERNELS, MOST_UPDATES};
+use crate::base::durations::{percent, total_ns};
+use crate::base::thresholds::steps::*;
 
 pub struct Choice {
     /// Its place among the levels.
@@ -51,8 +52,14 @@ struct Rest {
     roles: Roles,
     /// In one outer iteration.
     kernels: usize,
+    /// Of the outer iterations' time on the GPU.
+    gpu_percent: f64,
     /// All stacks of the body are at one line, and some of these are there too, as in a compiled function.
     shares_its_line: bool,
+}
+
+fn gpu_ns<'c>(calls: impl Iterator<Item = &'c GpuCall>) -> i64 {
+    total_ns(calls.map(|call| call.gpu_ns))
 }
 
 impl Nest<'_, '_, '_> {
@@ -93,9 +100,11 @@ impl Nest<'_, '_, '_> {
         Rest {
             roles: self.cast.of_all(others()),
             kernels: others().filter(|call| self.cast.of(call).has_any(KERNEL)).count() / around.len().max(1),
+            gpu_percent: percent(gpu_ns(others()), gpu_ns(calls_of(around))).unwrap_or(0.0),
             shares_its_line: lines.len() == 1
                 && others().any(|call| {
-                    self.cast.of(call).has_any(KERNEL) && self.cast.line(call).is_some_and(|line| lines.contains(&line))
+                    self.cast.of(call).has_any(KERNEL | GRAPH)
+                        && self.cast.line(call).is_some_and(|line| lines.contains(&line))
                 }),
         }
     }
@@ -128,6 +137,14 @@ impl Nest<'_, '_, '_> {
     fn is_part_of_a_pass(body: &Body, rest: &Rest) -> bool {
         let is_all_forward = body.roles.has_any(FORWARD) && !body.roles.has_any(OUTSIDE | LOSS | BACKWARD | OPTIMIZER);
         body.is_one_pass || (is_all_forward && rest.roles.has_any(FORWARD)) || rest.shares_its_line
+    }
+
+    /// As a scan's are, in JAX.
+    fn is_compiled_loop(&self, body: &Body) -> bool {
+        let goes_on = |it: &&Range<usize>| {
+            self.calls.get(it.end).is_some_and(|next| self.cast.are_compiled_together(&self.calls[it.start], next))
+        };
+        body.iterations.iter().filter(goes_on).count() * 2 > body.iterations.len()
     }
 
     /// A model that is nothing but like layers makes the same calls from one pass to the next as within one.
@@ -173,6 +190,19 @@ impl Nest<'_, '_, '_> {
         let rest = self.rest(body, &outer_body.iterations);
         let per_outer = (outer_level.usual as f64 / inner_level.usual as f64).round() as usize;
         if Self::is_part_of_a_pass(body, &rest) || self.are_unlike_parts(outer_level, outer_body, inner_level) {
+            return false;
+        }
+        // An encoder before its heads, or a rollout before its updates. Unlike a validation, it gives the host nothing.
+        // Kernels that change with the shapes take the place of others, and add no calls.
+        let inner_calls =
+            inner_level.usual * (inner_level.count() as f64 / outer_level.count() as f64).round() as usize;
+        let added = outer_level.usual.saturating_sub(inner_calls);
+        let has_own_work = rest.gpu_percent >= OWN_WORK_PERCENT
+            && rest.kernels <= 2 * added
+            && !rest.roles.has_any(WAIT | LOSS | VALIDATES);
+        let decodes = body.roles.has_any(GENERATES) || (body.roles.has_any(LOOKUP) && body.roles.has_any(CHOICE));
+        let is_part = (has_own_work && !decodes) || self.is_compiled_loop(body);
+        if is_part && outer_level.has_even_lengths() && outer_level.count() > per_outer {
             return false;
         }
         if outer_body.roles.has_any(OPTIMIZER) {

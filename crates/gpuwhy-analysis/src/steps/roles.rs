@@ -3,7 +3,7 @@
 use gpuwhy_trace::format::{CallClass, Direction, WorkKind};
 use gpuwhy_trace::{Frame, Span, Trace};
 
-use super::launches::{GpuCall, Meaning};
+use super::launches::{GpuCall, Meaning, between};
 use crate::base::intervals::Intervals;
 use crate::index::host::{Host, Pass};
 use crate::index::origins::{Location, Origins, Source};
@@ -92,6 +92,7 @@ pub struct Cast<'s, 'a> {
     threads: Vec<Roles>,
     /// torch.profiler puts a range around an optimizer's step.
     optimizer_steps: Intervals,
+    compiled_calls: Intervals,
     is_python: bool,
 }
 
@@ -117,16 +118,26 @@ impl<'s, 'a> Cast<'s, 'a> {
                 | WAIT.when(meaning.class.is_sync() || meaning.direction == Direction::DeviceToHost)
                 | OPTIMIZER.when(is_kernel && in_optimizer > 0 && elsewhere == 0)
         };
-        let is_optimizer =
-            |span: &&&Span| trace.texts[trace.span_details[span.detail].name].starts_with("Optimizer.step");
+        let named = |is_such: fn(&str) -> bool| {
+            ranges.iter().filter(move |span| is_such(&trace.texts[trace.span_details[span.detail].name]))
+        };
+        let threads = Vec::from_iter(trace.threads.with_ids().map(|(id, _)| BACKWARD.when(host.is_autograd(id))));
+        // An optimizer may be handed a closure that runs the model.
+        let after_closure = |span: &&Span| {
+            let is_backward = |call: &&GpuCall| threads[trace.calls[call.id].thread.index()] == BACKWARD;
+            let last = between(calls, span.start_ns, span.end_ns()).iter().rfind(is_backward);
+            (last.map_or(span.start_ns, |call| call.end_ns), span.end_ns())
+        };
+        let optimizer_steps = named(|name| name.starts_with("Optimizer.step")).map(after_closure).collect();
         Cast {
             trace,
             host,
             is_python: trace.stacks.iter().any(|stack| stack.python.is_some()),
             origins: scope.indexes.origins(),
             tokens: meanings.iter().zip(seen).map(of_token).collect(),
-            threads: trace.threads.with_ids().map(|(id, _)| BACKWARD.when(host.is_autograd(id))).collect(),
-            optimizer_steps: ranges.iter().filter(is_optimizer).map(|span| (span.start_ns, span.end_ns())).collect(),
+            threads,
+            optimizer_steps,
+            compiled_calls: named(super::marked::is_compiled_call).map(|it| (it.start_ns, it.end_ns())).collect(),
         }
     }
 
@@ -155,6 +166,11 @@ impl<'s, 'a> Cast<'s, 'a> {
 
     pub fn of_all<'c>(&self, calls: impl IntoIterator<Item = &'c GpuCall>) -> Roles {
         calls.into_iter().fold(Roles::default(), |all, call| all | self.of(call))
+    }
+
+    /// Whether one call of a compiled function makes both.
+    pub fn are_compiled_together(&self, first: &GpuCall, last: &GpuCall) -> bool {
+        self.compiled_calls.overlap_ns(first.start_ns, last.end_ns) == last.end_ns - first.start_ns
     }
 
     fn source(&self, call: &GpuCall) -> Option<Source<'a>> {

@@ -9,7 +9,7 @@ use super::launches::{GpuCall, between};
 use super::nesting::{Choice, Nest};
 use super::pattern::{self, Level};
 use super::roles::*;
-use super::{Bounds, Cut, StepKind};
+use super::{Bounds, Cut, StepKind, timer};
 use crate::base::durations::{heaviest, median, total_ns};
 use crate::base::hardware;
 use crate::base::thresholds::steps::{FEWEST_STEPS, LOOP_SHARE_PERCENT, OTHER_LOOP_PERCENT};
@@ -241,7 +241,8 @@ pub(super) fn cut(scope: &Scope, cast: &Cast, all_calls: &[GpuCall]) -> Option<C
         calls.to_mut().retain(|call| host.purpose_of(call.id).is_none());
     }
     // So has uploading a model, a tensor at a time.
-    let loads = |call: &GpuCall| host.own_stack(call.id).is_some_and(|it| host.marks(it).activity == Activity::LoadingModel);
+    let loads =
+        |call: &GpuCall| host.own_stack(call.id).is_some_and(|it| host.marks(it).activity == Activity::LoadingModel);
     if calls.iter().filter(|call| loads(call)).count() * 2 > calls.len() {
         calls.to_mut().retain(|call| !loads(call));
     }
@@ -268,11 +269,16 @@ pub(super) fn cut(scope: &Scope, cast: &Cast, all_calls: &[GpuCall]) -> Option<C
         own: (!peers.is_empty()).then(|| (thread_of(&own[0]), own.to_vec())),
     };
     let mut bounds = Vec::from_iter(steps.iter().zip(kinds(trace, cast, &main.choice, &steps)).map(bounds));
+    let timer = timer::find(trace, &calls, &bounds).filter(|_| peers.is_empty());
+    if let Some((last, end_ns)) = bounds.last_mut().zip(timer.as_ref().and_then(|timer| timer.end_ns)) {
+        last.end_ns = end_ns;
+    }
     if host.has_episodes() && peers.is_empty() {
         share_out_episodes(host, all_calls, &mut bounds);
     }
     let irregular = if iterations[0].1 && peers.is_empty() { main.irregular } else { 0 };
+    let irregular = irregular.max(timer.map_or(0, |timer| timer.warm_up));
     let is_evident = main.choice.is_certain
         && (main.choice.roles.has_any(OPTIMIZER) || bounds.iter().any(|step| step.kind == StepKind::Decode));
-    Some(Cut { range: None, bounds, irregular, is_evident })
+    Some(Cut { range: None, bounds, irregular, is_evident, is_last_resort: !main.choice.is_certain })
 }

@@ -65,6 +65,8 @@ pub mod device {
     pub const VENDOR: &str = "vendor";
     pub const MACHINE_INDEX: &str = "machine_index";
     pub const POWER_LIMIT_WATTS: &str = "power_limit_watts";
+    /// The highest that an administrator may set.
+    pub const MOST_POWER_WATTS: &str = "most_power_watts";
     pub const COUNTER_INTERVAL_NS: &str = "counter_interval_ns";
     /// How often `gpuwhy kernel` ran a kernel to collect its counters.
     pub const PASSES: &str = "passes";

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use gpuwhy_analysis::base::durations::percent;
+use gpuwhy_analysis::base::thresholds::counters::THROTTLED_PERCENT;
 use gpuwhy_analysis::base::units;
 use gpuwhy_analysis::errors::GpuError;
 use gpuwhy_analysis::findings::listed;
@@ -285,7 +286,10 @@ fn gauges(rows: &[MetricRow]) -> Option<String> {
         ("", metrics::POWER),
         ("", metrics::TEMPERATURE),
     ];
-    parts.into_iter().filter_map(part).reduce(|line, next| line + " · " + &next)
+    let is_capped = |row: &&MetricRow| row.metric == metrics::THROTTLED_BY_POWER.name && row.mean >= THROTTLED_PERCENT;
+    let capped = rows.iter().filter(is_capped).map(|row| row.mean).reduce(f64::max);
+    let capped = capped.map(|share| format!("at its power limit {share:.0}% of the time"));
+    parts.into_iter().filter_map(part).chain(capped).reduce(|line, next| line + " · " + &next)
 }
 
 fn unfinished(page: &mut Page, trust: &Trust) {

@@ -64,6 +64,7 @@ fn c2c_bytes_per_s(device: &Device, links: u32) -> Option<u64> {
 
 fn describe(device: &Device, index: u32) -> Gpu {
     let speed = |generation: u32| Some(PCIE_GT_PER_S.get(generation.checked_sub(1)? as usize)?.to_string());
+    let watts = |milliwatts: u32| (milliwatts / 1000).to_string();
     let c2c_links = read_fields(device, [(field_id::NVML_FI_DEV_C2C_LINK_COUNT, 0)])
         .and_then(|(_, [links])| u32::try_from(links).ok())
         .filter(|&links| links > 0);
@@ -73,7 +74,8 @@ fn describe(device: &Device, index: u32) -> Gpu {
         (key::NAME, device.name().ok()),
         // CUDA knows a MIG instance by the same number, but does not say that it is one.
         (key::UUID, device.uuid().ok().map(|uuid| uuid.replace("MIG-", "GPU-"))),
-        (key::POWER_LIMIT_WATTS, device.enforced_power_limit().ok().map(|milliwatts| (milliwatts / 1000).to_string())),
+        (key::POWER_LIMIT_WATTS, device.enforced_power_limit().ok().map(watts)),
+        (key::MOST_POWER_WATTS, device.power_management_limit_constraints().ok().map(|it| watts(it.max_limit))),
         (key::PCIE_GT_PER_S, device.max_pcie_link_gen().ok().and_then(speed)),
         (
             key::PCIE_LANES,

@@ -122,6 +122,22 @@ fn a_lowered_clock_is_a_finding_only_where_the_gpu_says_that_it_throttled() {
 }
 
 #[test]
+fn a_power_limit_is_a_finding_only_where_it_can_be_raised() {
+    let saved = |most_watts: &str| {
+        let mut run = Run::default();
+        run.rows.property(Some(0), keys::device::POWER_LIMIT_WATTS, "500");
+        run.rows.property(Some(0), keys::device::MOST_POWER_WATTS, most_watts);
+        for (time_ns, clock) in [(0, 2000.0), (10_000_000, 1500.0)] {
+            run.kernel("busy", 1, (time_ns, 10_000_000), [0.0, 0.0, 100.0]);
+            run.reading(metrics::SM_CLOCK, (time_ns, 0), clock);
+            run.reading(metrics::THROTTLED_BY_POWER, (time_ns, 0), 100.0);
+        }
+        findings(&run.save())
+    };
+    assert_eq!(["700", "500", ""].map(saved), [json!([["throttling", 2_500_000]]), json!([]), json!([])]);
+}
+
+#[test]
 fn a_comparison_says_which_level_moved() {
     let [before, after] = [(500_000, 80.0), (1_000_000, 40.0)].map(|(duration_ns, tensor)| {
         let mut run = Run::default();

@@ -109,7 +109,7 @@ fn onnx_runtimes_copies_and_protons_streams_are_read() {
 #[test]
 fn tracing_hsa_too_changes_only_the_table_of_calls() {
     assert_eq!(diagnosis("hip-with-hsa"), diagnosis("hip-without-hsa"));
-    assert_eq!(ask("report", "hip-with-hsa")["steps"]["count"], 40);
+    assert_has(&ask("report", "hip-with-hsa")["steps"], json!({"count": 39, "warm_up": 1}));
     let calls = json!(["hipDeviceSynchronize", "hipLaunchKernel", "hsa_signal_store_screlease"]);
     assert_eq!(column(&ask("stats api", "hip-with-hsa"), "name"), calls);
 }

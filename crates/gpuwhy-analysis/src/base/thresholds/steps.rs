@@ -12,6 +12,9 @@ pub const VARYING_LENGTH_FACTOR: f64 = 4.0;
 /// A loop with less than this share of an outer one, or of a run, is a part of its work, and not what it repeats.
 pub const LOOP_SHARE_PERCENT: usize = 60;
 
+/// A loop whose own kernels take this share of its GPU time does more than run the loop inside it.
+pub const OWN_WORK_PERCENT: f64 = 100.0 - LOOP_SHARE_PERCENT as f64;
+
 /// A loop that ends before the main one begins is start-up, unless it has this share of the GPU's time.
 pub const OTHER_LOOP_PERCENT: i64 = 10;
 

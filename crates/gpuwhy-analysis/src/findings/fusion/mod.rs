@@ -6,7 +6,7 @@ pub mod elementwise_chain;
 pub mod per_tensor_loop;
 pub mod unfused_attention;
 
-use gpuwhy_trace::format::WorkKind;
+use gpuwhy_trace::format::{Detail, Direction, WorkKind};
 
 use super::Context;
 use crate::base::thresholds::model::{COMPILED_CALL_NS, ELEMENTWISE_SHARE};
@@ -30,7 +30,10 @@ fn is_streaming(kernel: &Explanation) -> bool {
 fn for_each_run(context: &Context, mut visit: impl FnMut(&[Index])) {
     let graph = context.graph;
     let mut open = vec![Vec::new(); graph.trace.streams.len()];
-    for work in context.analysis.work().filter(|&work| graph.detail(work).kind != WorkKind::Memset) {
+    // A compiler sees through zeroing and cloning a tensor.
+    let is_seen_through =
+        |detail: &Detail| detail.kind == WorkKind::Memset || detail.direction == Direction::DeviceToDevice;
+    for work in context.analysis.work().filter(|&work| !is_seen_through(graph.detail(work))) {
         let run: &mut Vec<Index> = &mut open[graph.event(work).stream.index()];
         let calls = run.last().and_then(|&last| context.own_launch(last)).zip(context.own_launch(work));
         let is_parted = |(last, next): (Index, Index)| {

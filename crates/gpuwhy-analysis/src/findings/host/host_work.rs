@@ -61,13 +61,13 @@ fn find(context: &Context) -> Vec<Candidate> {
     let least_ns = analysis.baseline_ns / (200 / SMALLEST_SAVING_PERCENT);
     let mut places: Vec<_> = idle_ns.into_iter().filter(|(_, idle_ns)| *idle_ns >= least_ns).collect();
     places.sort_by_key(|(_, idle_ns)| -idle_ns);
-    let in_place = |(place, _): (Option<(&str, &str)>, i64)| {
+    let in_place = |(place, idle_ns): (Option<(&str, &str)>, i64)| {
         let own: FxHashSet<Text> = ranges.iter().copied().filter(|&range| place_of(range) == place).collect();
         let gaps = long_gaps.iter().filter(|(_, range)| own.contains(range)).map(|(call, _)| own_work(context, *call));
         let range = place.map(|(name, star)| format!("{name}{star}"));
         let groups = by_length(gaps.filter(|of_gap| !of_gap.is_empty()).collect()).into_iter();
-        let groups = groups.filter(|portions| length_ns(portions) >= least_ns);
-        groups.filter_map(|portions| candidate(context, range.clone(), portions)).collect::<Vec<_>>()
+        let candidate = |portions| candidate(context, range.clone(), portions, idle_ns);
+        groups.filter(|portions| length_ns(portions) >= least_ns).filter_map(candidate).collect::<Vec<_>>()
     };
     places.into_iter().take(PLACES_TRIED).flat_map(in_place).collect()
 }
@@ -93,7 +93,9 @@ fn by_length(mut gaps: Vec<OfGap>) -> Vec<Vec<(Index, Portion)>> {
     groups
 }
 
-fn candidate(context: &Context, range: Option<String>, portions: Vec<(Index, Portion)>) -> Option<Candidate> {
+/// `idle_ns` is the time for which the GPU waited in all gaps of that range.
+fn candidate(context: &Context, range: Option<String>, portions: OfGap, idle_ns: i64) -> Option<Candidate> {
+    let is_mostly_hidden = idle_ns * 2 < length_ns(&portions);
     let (trace, stalls) = (context.graph.trace, Stalls { context, portions, calls: Vec::new() });
     let (culprit, span, mut lines) = (stalls.culprit(), stalls.span(), Tally::default());
     let next = context.place(stalls.portions.iter().map(|(call, _)| *call)).sources.into_iter().next();
@@ -117,7 +119,10 @@ fn candidate(context: &Context, range: Option<String>, portions: Vec<(Index, Por
         }
     };
     let found = stalls.candidate(
-        |when| format!("The GPU waits while the host works {when}, without launching anything.{what_is_it}"),
+        |when| match is_mostly_hidden {
+            true => format!("The host launches nothing {when}, and the GPU waits for a part of that.{what_is_it}"),
+            false => format!("The GPU waits while the host works {when}, without launching anything.{what_is_it}"),
+        },
         remedy.to_owned(),
     )?;
     span.into_iter().for_each(|source| lines.add(source, 1));

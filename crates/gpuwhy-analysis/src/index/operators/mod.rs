@@ -20,6 +20,7 @@ pub use carried::{Likeness, described_times};
 use graph_captures::GraphCaptures;
 pub use modules::Module;
 use modules::{Excerpt, Modules};
+pub use xla::PROGRAM as XLA_PROGRAM;
 use xla::XlaNames;
 
 const BACKWARD_NODE: &str = "autograd::engine::evaluate_function: ";

@@ -11,7 +11,7 @@ use super::Phase;
 use super::modules::{Excerpt, Module, Modules};
 use crate::index::open_spans::{innermost_at, moment};
 
-const PROGRAM: &str = "XlaModule:#";
+pub const PROGRAM: &str = "XlaModule:#";
 const INSTRUCTION: &str = "Thunk:#";
 
 /// Scopes that a transformation or control flow opens, and the model's author did not.

@@ -47,7 +47,14 @@ impl<'a> Origins<'_, 'a> {
         };
         let partings: Vec<(Parting, Stack, i64)> = times.iter().filter_map(parting).collect();
         let mut lines = Tally::default();
-        partings.iter().for_each(|&((at, ..), _, time_ns)| lines.add(Source { at, via: None }, time_ns));
+        for &((at, ..), stack, time_ns) in &partings {
+            // A line of a package is shown behind the user's that leads to it.
+            let frames = self.owned_frames(stack.python.or(stack.native));
+            let mut outer = frames.skip_while(|(frame, _)| Location::of(trace, frame) != at);
+            let users = outer.find(|(_, owner)| *owner == CodeOwner::User).map(|(frame, _)| Location::of(trace, frame));
+            let users = users.unwrap_or(at);
+            lines.add(Source { at: users, via: (users != at).then_some(at) }, time_ns);
+        }
 
         let ((line, callee), own_ns) =
             heaviest(partings.iter().map(|&((line, callee, _), _, ns)| ((line, callee), ns)))?;
@@ -93,7 +100,9 @@ impl<'a> Origins<'_, 'a> {
             frames[..shared].iter().rposition(|(_, owner)| is_theirs && *owner == CodeOwner::User).unwrap_or(shared);
         // Decorators and the like lie between a line and the function that it means to call.
         let inner = &frames[..at];
-        let callee = inner.iter().rfind(|(_, owner)| *owner > CodeOwner::Platform).or(inner.last());
+        let is_decorator = |frame: &Frame| self.trace.texts[frame.function].contains("<locals>");
+        let callee = inner.iter().rfind(|(_, owner)| *owner > CodeOwner::Platform);
+        let callee = callee.or(inner.iter().rfind(|(frame, _)| !is_decorator(frame))).or(inner.last());
         let leaf = inner.iter().find(|(_, owner)| *owner > CodeOwner::Platform).or(inner.first());
         let function = |found: &(&Frame, CodeOwner)| found.0.function;
         Some((Location::of(self.trace, frames[at].0), callee.map(function), leaf.map(function)))
