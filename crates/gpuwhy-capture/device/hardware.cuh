@@ -1,9 +1,13 @@
 // All that the checker asks of the GPU itself. The tests put a stand-in for this file before the others.
 #pragma once
 #include "layout.h"
+#ifndef STAND_IN_HARDWARE
 
 #define HELPER static __device__ __forceinline__
 #define PATCH extern "C" __device__ __noinline__ int
+#define KERNEL extern "C" __global__ void __launch_bounds__(256, 6)
+#define GRID_CONSTANT __grid_constant__
+#define IN_BLOCK __shared__
 // A patch has few registers.
 #define ROLLED _Pragma("unroll 1")
 #define KEEP_IN_MEMORY(value) asm volatile("" ::"l"(&(value)) : "memory")
@@ -36,3 +40,4 @@ HELPER Cell load_cell(const Cell* from) {
 HELPER void store_cell(Cell* to, Cell cell) {
   asm volatile("st.volatile.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(cell.key), "l"(cell.value) : "memory");
 }
+#endif

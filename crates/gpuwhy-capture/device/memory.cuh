@@ -79,6 +79,24 @@ PATCH memcheck_copy(Site* site, u64 pc, u64 from, u32 to, u32 bytes) {
   return (from && check_bounds(site, pc, from, GLOBAL, 1, READ)) || check_bounds(site, pc, to, SHARED, bytes, WRITE);
 }
 
+// Other warps wait for a bulk copy, and would hang if it were stopped.
+HELPER int check_bulk(Site* site, u64 pc, u64 global, u32 shared, u32 size, u32 flags) {
+  if (!site || !site->is_checked) return GO_ON;
+  Access access = {pc, global, GLOBAL, (size & 0xffff) * 16, flags | IS_BULK};
+  if (access.bytes && !is_inside(site, access)) report(site, OUTSIDE, access, 0, 0, 0);
+  access.address = shared, access.space = SHARED, access.flags ^= READ | WRITE;
+  if (!access.bytes || is_inside(site, access)) return GO_ON;
+  access.address = (long long)(shared & SHARED_OFFSET) - site->shared_from;
+  report(site, OUTSIDE, access, 1, 0, site->shared_to + dynamic_smem_size() - site->shared_from);
+  return GO_ON;
+}
+
+PATCH memcheck_bulk_load(Site* site, u64 pc, u64 from, u32 to, u32 barrier, u32 size) {
+  return check_bulk(site, pc, from, to, size, READ);
+}
+
+PATCH memcheck_bulk_store(Site* site, u64 pc, u64 to, u32 from, u32 size) { return check_bulk(site, pc, to, from, size, WRITE); }
+
 PATCH memcheck_malloc(Site* site, u64 pc, u64 address, u64 bytes) {
   if (site && address) {
     atomicMin(&site->context->heap_from, address);

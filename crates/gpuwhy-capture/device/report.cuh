@@ -4,8 +4,6 @@
 // What a patch returns. An access that is stopped does not happen, so the GPU neither faults nor corrupts memory.
 enum { GO_ON, STOP_WARP };
 
-#define FRESH(type, place) (*(volatile type*)&(place))
-
 typedef struct {
   u64 pc, address;
   u32 space, bytes, flags;

@@ -10,9 +10,8 @@ enum { MOST_WARP_SYNCS = (1 << 17) - 1, SYNCS_APART = 63, PC_BITS = 24, MAY_BE_U
 HELPER u64 block_number() { return ((u64)blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
 HELPER u32 thread_number() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
 // A graph's launches repeat their grid ids, but not the table's version.
-HELPER u64 block_key(Site* site) {
-  return mix(mix(mix(mix(0, site->id), gridid()), site->table->version), block_number());
-}
+HELPER u64 launch_key(Site* site) { return mix(mix(mix(0, site->id), gridid()), site->table->version); }
+HELPER u64 block_key(Site* site) { return mix(launch_key(site), block_number()); }
 HELPER Thread* warp_of(Site* site) { return site->context->threads + (smid() * 64 + warpid()) * 32 % THREADS; }
 
 // None if the thread is not followed, or has been moved to another place on the GPU.
@@ -22,17 +21,29 @@ HELPER Thread* this_thread(Site* site) {
   return thread->block == block_key(site) + thread_number() && !FRESH(u32, thread->is_lost) ? thread : 0;
 }
 
-PATCH begin_thread(Site* site, u64 pc) {
-  if (!site || !site->is_checked) return GO_ON;
+HELPER int begin(Site* site) {
   Thread fresh = {block_key(site) + thread_number(), 0, 0, 0, 0, 0, 0};
   warp_of(site)[laneid()] = fresh;
   return GO_ON;
 }
 
+PATCH synccheck_begin(Site* site, u64 pc) { return site && site->is_checked ? begin(site) : GO_ON; }
+
+// A block whose mark has been overwritten counts as having heard from others, so a clash only hides a race.
+HELPER u64* mark_of(Site* site) { return site->context->marks + (launch_key(site) + block_number()) % MARKS; }
+HELPER u64 alone_mark(Site* site) { return block_key(site) << 1; }
+HELPER void hear_from_others(Site* site) { FRESH(u64, *mark_of(site)) = alone_mark(site) | 1; }
+
 // What one lane has waited for, it can pass on to the rest of its warp.
-HELPER int lose_warp(Site* site, u64 pc) {
-  if (!this_thread(site)) return GO_ON;
+HELPER int forget_warp(Site* site) {
+  hear_from_others(site);
+  if (!this_thread(site)) return 0;
   ROLLED for (u32 lane = 0; lane < 32; lane++) FRESH(u32, warp_of(site)[lane].is_lost) = 1;
+  return 1;
+}
+
+HELPER int lose_warp(Site* site, u64 pc) {
+  if (!site || !site->is_checked || !forget_warp(site)) return GO_ON;
   Access access = {pc, 0, SHARED, 0, 0};
   report(site, UNKNOWN_SYNC, access, 0, 0, 0);
   return GO_ON;
@@ -65,13 +76,19 @@ PATCH racecheck_syncwarp(Site* site, u64 pc, u32 mask) {
 // instruction, and a hash of what it writes.
 HELPER u32 field(u64 note, u32 first, u32 bits) { return (u32)(note >> first) & ((1u << bits) - 1); }
 
-HELPER int conflicts(Cell mine, Cell other, int both_write) {
+// Where only part of a warp syncs, two lanes' counts may meet by chance. But a lane that has not synced since its access
+// has certainly not handed it over.
+HELPER int has_synced_since(Site* site, u64 note, u32 syncs) {
+  return FRESH(u32, warp_of(site)[field(note, 0, 5)].warp_syncs) != syncs;
+}
+
+HELPER int conflicts(Site* site, Cell mine, Cell other, int both_write) {
   u64 a = mine.value, b = other.value;
   u32 syncs = field(a, 15, 17);
-  int is_ordered = field(a, 5, 5) == field(b, 5, 5) && (syncs != field(b, 15, 17) || syncs == MOST_WARP_SYNCS);
   int is_same_value = both_write && !field(a | b, 14, 1) && field(a, 52, 12) == field(b, 52, 12);
-  return mine.key == other.key && field(a, 0, 10) != field(b, 0, 10) && field(a & b, 10, 4) && !field(a & b, 14, 1) &&
-         !is_ordered && !is_same_value;
+  if (mine.key != other.key || field(a, 0, 10) == field(b, 0, 10) || !field(a & b, 10, 4) || field(a & b, 14, 1)) return 0;
+  if (field(a, 5, 5) != field(b, 5, 5)) return !is_same_value;
+  return !is_same_value && syncs == field(b, 15, 17) && syncs != MOST_WARP_SYNCS && !has_synced_since(site, b, syncs);
 }
 
 // Each word has a cell for its last writer, and two for readers, so that one of them is likely another thread's.
@@ -94,9 +111,10 @@ HELPER void check_race(Site* site, u64 pc, u32 address, u32 bytes, u32 flags, co
     // Each side stores before it looks again, so of a reader and a writer that meet, one sees the other.
     if (!is_kept) store_cell(cells + (writes ? 0 : 1 + __popc(me) % 2), mine);
     __threadfence_block();
-    u32 look = 0;
-    ROLLED for (; !conflicts(mine, other, writes && look < 2) && look < (writes ? 3 : 1); look++) other = load_cell(cells + look);
-    if (!conflicts(mine, other, writes && look < 2)) continue;
+    u32 look = 0, is_race;
+    ROLLED while (!(is_race = conflicts(site, mine, other, writes && look < 2)) && look < (writes ? 3 : 1))
+      other = load_cell(cells + look++);
+    if (!is_race) continue;
     Access access = {pc, (u64)((long long)offset - site->shared_from), SHARED, bytes, flags | (look < 2 ? OTHER_WRITES : 0)};
     report(site, RACE, access, near_pc(pc, field(other.value, 32, 20) << 4, PC_BITS), field(other.value, 0, 10), 0);
     return;
@@ -170,4 +188,13 @@ PATCH synccheck_warp(Site* site, u64 pc, u32 mask) {
   Access access = {pc, mask, SHARED, 0, 0};
   report(site, NOT_IN_MASK, access, 0, laneid(), 0);
   return STOP_WARP;
+}
+
+// Which lanes a shuffle reads is in its instruction, so the host judges those of a warp that lacks its last lanes.
+PATCH synccheck_shuffle(Site* site, u64 pc) {
+  u32 mask = __activemask();
+  if (!site || !site->is_checked || mask == ~0u || mask & (mask + 1) || laneid() != 0) return GO_ON;
+  Access access = {pc, mask, SHARED, 0, 0};
+  report(site, PARTIAL_SHUFFLE, access, mask, 0, 0);
+  return GO_ON;
 }

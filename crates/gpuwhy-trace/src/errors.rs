@@ -21,4 +21,9 @@ pub struct ErrorLocation {
     pub instruction: Option<(u64, Text, u64)>,
     pub block_and_thread: Option<([u32; 3], [u32; 3])>,
     pub stack: Option<Id<Stack>>,
+    pub step: Option<u64>,
+    pub pass: Text,
+    pub module: Text,
+    pub operator: Text,
+    pub tensor: Text,
 }

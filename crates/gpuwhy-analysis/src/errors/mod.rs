@@ -36,7 +36,7 @@ pub struct GpuError {
 
 #[derive(Debug, Serialize, TS)]
 pub struct Related {
-    /// `allocated`, `freed` or `other`.
+    /// `allocated`, `freed`, `other`, or `effect` for where an infinity turned into a NaN.
     pub role: String,
     #[serde(flatten)]
     pub place: ErrorSite,
@@ -60,6 +60,14 @@ pub struct ErrorSite {
     /// The user's line that made the launch or the call, and its stack from the inside out.
     pub origin: Option<String>,
     pub stack: Vec<CallFrame>,
+    /// These are for `nan`. Steps are the optimizer's, from 1.
+    pub step: Option<u64>,
+    /// `forward`, `backward` or `optimizer`. The line and the module of a backward pass are those of the forward one.
+    pub pass: Option<String>,
+    pub module: Option<String>,
+    pub operator: Option<String>,
+    /// Its type and shape, as in `float16[8, 512]`.
+    pub tensor: Option<String>,
 }
 
 #[derive(Debug, Serialize, TS)]
@@ -125,6 +133,9 @@ fn place(scope: &Scope, row: &ErrorLocation) -> ErrorSite {
     place.kernel = trace.texts.get(row.kernel).map(|name| scope.indexes.kernel_names().short_name(name));
     place.kernel_stem = trace.texts.get(row.kernel).map(names::short_name);
     (place.block, place.thread) = row.block_and_thread.unzip();
+    place.step = row.step.filter(|_| trace.processes[row.process].property(keys::HAS_STEPS).is_some());
+    [place.pass, place.module, place.operator, place.tensor] =
+        [row.pass, row.module, row.operator, row.tensor].map(|text| owned(trace.texts.get(text)));
     if row.instruction.is_some() || row.block_and_thread.is_some() {
         let known = row.instruction.and_then(|key| trace.instructions.get(&key)).copied().unwrap_or_default();
         [place.file, place.source] = [known.file, known.source].map(|text| owned(trace.texts.get(text)));
@@ -154,10 +165,13 @@ fn fold(errors: impl Iterator<Item = GpuError>) -> Vec<GpuError> {
     let (mut folded, mut known) = (Vec::<GpuError>::new(), FxHashMap::default());
     for found in errors {
         let key = |at: &ErrorSite| {
-            (at.kernel.clone(), at.file.clone(), at.line, at.offset.filter(|_| at.line.is_none()), at.origin.clone())
+            // The backward pass of a line that has made a NaN tends to make another, in another kernel.
+            let kernel = at.kernel.clone().filter(|_| found.kind != error::NAN || at.line.is_none());
+            (kernel, at.file.clone(), at.line, at.offset.filter(|_| at.line.is_none()), at.origin.clone())
         };
-        let others: Vec<_> =
-            found.related.iter().filter(|other| other.role == error::OTHER).map(|other| key(&other.place)).collect();
+        // One store that lacks an atomic races with each load and store of its word.
+        let others = found.related.iter().filter(|other| other.role == error::OTHER && found.kind != error::GLOBAL_RACE);
+        let others: Vec<_> = others.map(|other| key(&other.place)).collect();
         let message = error::is_told_by_message(&found.kind).then(|| found.message.clone());
         let index = *known.entry((found.kind.clone(), key(&found.place), others, message)).or_insert(folded.len());
         match folded.get_mut(index) {
@@ -177,10 +191,17 @@ fn faults(scope: &Scope, trust: &Trust) -> Vec<GpuError> {
         [only] if trust.times_lost == 0 => {
             let call = scope.untimed().find(|work| work.fate == Fate::Unfinished).and_then(|work| work.call);
             let stack = call.map(|call| scope.indexes.origins().stack_of_call(call)).unwrap_or_default();
+            let own = called_from(scope, stack);
+            // Only some launches have stacks, but the others' lines may be known from the steps that were described.
+            let source = call.and_then(|call| scope.indexes.origins().of_call(call)).filter(|_| own.origin.is_none());
+            let at = source.map(|source| source.at);
             ErrorSite {
                 kernel: Some(only.short_name.clone()),
                 kernel_stem: Some(names::short_name(&only.name)),
-                ..called_from(scope, stack)
+                file: own.file.or_else(|| owned(at?.file)),
+                line: own.line.or_else(|| at?.line),
+                origin: own.origin.or_else(|| Some(at?.to_string())),
+                ..own
             }
         }
         _ => ErrorSite::default(),

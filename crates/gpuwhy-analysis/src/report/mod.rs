@@ -164,7 +164,7 @@ fn assemble(scope: &Scope, analysis: Option<&Analysis>, mut summary: Summary, wi
     diagnosis.verdict = verdict(&diagnosis, &top_kernels).filter(|_| !is_explained);
     let (mut out_of_memory, mut warnings) =
         errors::out_of_memory::find(scope, analysis.map_or(&[], |it| it.each_step()));
-    if !out_of_memory.is_empty() {
+    if !out_of_memory.is_empty() || errors.iter().any(|found| found.kind == keys::error::FAULT) {
         // Advice on speed would only bury the reason why the program died.
         diagnosis = Diagnosis { findings: Vec::new(), together_ns: None, verdict: None, ..diagnosis };
     }

@@ -30,5 +30,11 @@ row! {
         /// Of the launch, or the call.
         python_stack: u32,
         native_stack: u32,
+        /// For a NaN: the optimizer's step, from 1; the pass; and the tensor's type and shape.
+        step: Option<u64>,
+        pass: Text,
+        module: Text,
+        operator: Text,
+        tensor: Text,
     }
 }

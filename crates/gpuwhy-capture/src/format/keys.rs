@@ -27,6 +27,8 @@ pub const PROFILED: &str = "kernels_profiled";
 pub const CHECK_TOOL: &str = "check_tool";
 pub const SUPPRESSIONS: &str = "suppressions";
 pub const LAUNCHES_CHECKED: &str = "launches_checked";
+/// Set where nancheck saw an optimizer step, without which its errors' steps mean nothing.
+pub const HAS_STEPS: &str = "has_steps";
 /// Which calls have stacks: `needed`, `all` or `none`.
 pub const STACKS: &str = "stacks";
 /// What taking a launch's stack cost on average. It lies inside the call's duration.
@@ -112,8 +114,11 @@ pub mod error {
     pub const SHARED_RACE: &str = "shared_race";
     pub const BAD_SYNC: &str = "bad_sync";
     pub const STREAM_RACE: &str = "stream_race";
+    pub const GLOBAL_RACE: &str = "global_race";
+    pub const HOST_RACE: &str = "host_race";
+    pub const NAN: &str = "nan";
     pub const FAULT: &str = "fault";
-    pub const KINDS: [&str; 10] = [
+    pub const KINDS: [&str; 13] = [
         OUT_OF_BOUNDS,
         MISALIGNED,
         USE_AFTER_FREE,
@@ -123,6 +128,9 @@ pub mod error {
         SHARED_RACE,
         BAD_SYNC,
         STREAM_RACE,
+        GLOBAL_RACE,
+        HOST_RACE,
+        NAN,
         FAULT,
     ];
     /// It is worked out from the allocations, and is in no recording.
@@ -133,6 +141,8 @@ pub mod error {
     pub const ALLOCATED: &str = "allocated";
     pub const FREED: &str = "freed";
     pub const OTHER: &str = "other";
+    /// Where an infinity turned into a NaN.
+    pub const EFFECT: &str = "effect";
 
     /// In the message of a call that broke a graph's capture.
     pub const DURING_CAPTURE: &str = " during a graph's capture";

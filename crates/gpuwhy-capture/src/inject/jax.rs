@@ -34,7 +34,7 @@ static ORIGINALS: OnceLock<(Raise, MakeString)> = OnceLock::new();
 
 /// JAX is loaded before it starts CUDA.
 pub fn attach(recorder: &Recorder) {
-    if recorder.settings.tensors == Tensors::None {
+    if recorder.settings.tensors == Tensors::None || recorder.settings.check.is_some() {
         return;
     }
     let Some(library) = LIBRARIES.into_iter().find(|name| reopen(name).is_some()) else { return };

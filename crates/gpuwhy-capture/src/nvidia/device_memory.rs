@@ -73,3 +73,9 @@ pub fn of(device: u32) -> DeviceMemory {
     let memory = gpu.and_then(|(nvml, gpu)| fetch(|out| unsafe { (nvml.get_memory)(gpu, out) }));
     DeviceMemory { free_bytes: memory.map(|it| it[1]), total_bytes: memory.map(|it| it[0]), process_bytes: None }
 }
+
+/// On the GPU of the thread's context.
+pub fn free_bytes() -> Option<u64> {
+    // SAFETY: it writes two numbers.
+    fetch(|free| CUDA.as_ref().map_or(1, |cuda| unsafe { (cuda.get_memory)(free, &mut 0) }))
+}

@@ -162,6 +162,9 @@ constants! {
     ALIGNED_MALLOC = 18 "SANITIZER_INSTRUCTION_DEVICE_ALIGNED_MALLOC",
     MATRIX_ACCESS = 19 "SANITIZER_INSTRUCTION_MATRIX_MEMORY_ACCESS",
     CLUSTER_WAIT = 22 "SANITIZER_INSTRUCTION_CLUSTER_BARRIER_WAIT",
+    BULK_LOAD = 30 "SANITIZER_INSTRUCTION_BULK_COPY_GLOBAL_TO_SHARED",
+    BULK_STORE = 35 "SANITIZER_INSTRUCTION_BULK_COPY_SHARED_TO_GLOBAL",
+    BULK_REDUCTION = 37 "SANITIZER_INSTRUCTION_BULK_REDUCTION_SHARED_TO_GLOBAL",
 }
 
 views! {
@@ -249,6 +252,18 @@ views! {
     NodeData "Sanitizer_GraphNodeLaunchData" {
         kind: u32 = 24 "nodeType",
         freed_address: u64 = 32 "memFreeAddress",
+    }
+    Copy3d "CUDA_MEMCPY3D" {
+        source_height: u64 = 80 "srcHeight",
+        target_height: u64 = 168 "dstHeight",
+    }
+    TensorMapArguments "cuTensorMapEncodeTiled_params" {
+        element: u32 = 8 "tensorDataType",
+        rank: u32 = 12 "tensorRank",
+        address: u64 = 16 "globalAddress",
+        sizes: *const u64 = 24 "globalDim",
+        strides: *const u64 = 32 "globalStrides",
+        interleave: u32 = 56 "interleave",
     }
     EventData "Sanitizer_EventData" {
         event: usize = 0 "event",

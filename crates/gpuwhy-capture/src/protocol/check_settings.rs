@@ -15,14 +15,15 @@ pub enum Tool {
     Racecheck,
     Synccheck,
     Streamcheck,
+    Nancheck,
 }
 
 impl Tool {
-    pub const NAMES: [&str; 5] = ["memcheck", "initcheck", "racecheck", "synccheck", "streamcheck"];
+    pub const NAMES: [&str; 6] = ["memcheck", "initcheck", "racecheck", "synccheck", "streamcheck", "nancheck"];
 
     pub fn named(name: &str) -> Option<Tool> {
         use Tool::*;
-        [Memcheck, Initcheck, Racecheck, Synccheck, Streamcheck].into_iter().find(|tool| tool.name() == name)
+        [Memcheck, Initcheck, Racecheck, Synccheck, Streamcheck, Nancheck].into_iter().find(|tool| tool.name() == name)
     }
 
     pub fn name(self) -> &'static str {

@@ -9,7 +9,7 @@ use gpuwhy_analysis::errors::Suppressions;
 use gpuwhy_analysis::report::Report;
 use gpuwhy_capture::format::keys::{self, error};
 use gpuwhy_capture::protocol::check_settings::{CheckSettings, Tool};
-use gpuwhy_capture::protocol::settings::{Settings, Stacks};
+use gpuwhy_capture::protocol::settings::{Settings, Stacks, Tensors};
 use gpuwhy_engine::Clocks;
 use gpuwhy_trace::{Trace, command_line};
 use serde::{Deserialize, Serialize};
@@ -24,11 +24,14 @@ use crate::render;
 const NO_CACHING: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
 /// For stacks and ranges. The checker's tables are not counted in.
 const MEMORY_BYTES: usize = 256 << 20;
+/// As much as the last block of a grid can overrun by, with 1,024 threads of four bytes each.
+const PADDING_BYTES: u32 = 4096;
 
-/// Find memory errors, races and missing synchronisation in a program's GPU code
+/// Find memory errors, NaNs, races and missing synchronisation in a program's GPU code
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  gpuwhy check -- python train.py\n  gpuwhy check --tool racecheck -k reduce -- ./solver\n\n\
+    after_help = "Examples:\n  gpuwhy check -- python train.py\n  gpuwhy check --tool racecheck -k reduce -- ./solver\n  \
+    gpuwhy check --tool nancheck -- python train.py\n\n\
     Compile with -lineinfo for a kernel's lines, and -g for the host's."
 )]
 pub struct Args {
@@ -39,16 +42,16 @@ pub struct Args {
     #[arg(long, value_name = "full|no", num_args = 0..=1, require_equals = true, default_missing_value = "full",
         value_parser = ["full", "no"], hide_possible_values = true)]
     leak_check: Option<String>,
-    /// With memcheck, leave this much room after each buffer, so that an overrun does not land in the next
-    #[arg(long, value_name = "BYTES", default_value_t = 0)]
-    padding: u32,
+    /// With memcheck, leave this much room after each buffer, so that an overrun does not land in the next [default: 4096]
+    #[arg(long, value_name = "BYTES")]
+    padding: Option<u32>,
     /// The exit status when errors are found; with 0, the program's own
     #[arg(long, value_name = "STATUS", default_value_t = 1)]
     error_exitcode: u8,
     /// Leave out the errors that this file lists, each as a kind and a pattern
     #[arg(long, value_name = "FILE")]
     suppressions: Option<PathBuf>,
-    /// Leave PyTorch's caching allocator on: CUDA graphs need it, but it hides overruns between tensors
+    /// Leave PyTorch's caching allocator on: CUDA graphs need it
     #[arg(long)]
     keep_allocator: bool,
     #[command(flatten)]
@@ -83,7 +86,13 @@ impl Args {
     fn settings(&self, tool: Tool) -> Result<Settings> {
         let (finds_leaks, filter) = (self.leak_check.as_deref() == Some("full"), self.filter.filter()?);
         ensure!(!finds_leaks || tool == Tool::Memcheck, "--leak-check goes with --tool memcheck");
-        ensure!(self.padding == 0 || tool == Tool::Memcheck, "--padding goes with --tool memcheck");
+        let padding = self.padding.unwrap_or(if tool == Tool::Memcheck { PADDING_BYTES } else { 0 });
+        ensure!(padding == 0 || tool == Tool::Memcheck, "--padding goes with --tool memcheck");
+        ensure!(
+            tool != Tool::Nancheck || filter == Default::default(),
+            "nancheck follows values through every kernel, so it takes no filter; leave out known NaNs with --suppressions"
+        );
+        let follows_tensors = tool == Tool::Nancheck || (tool == Tool::Memcheck && self.keep_allocator);
         let library = toolkit::SANITIZER.find(self.sanitizer.as_deref())?;
         let ptxas = toolkit::PTXAS.find(self.ptxas.as_deref())?;
         let cache = cache::install_library()?.with_file_name("");
@@ -92,11 +101,12 @@ impl Args {
             cuda: true,
             nvtx: filter.range.is_some(),
             stacks: Stacks::All,
+            tensors: if follows_tensors { Tensors::All } else { Tensors::None },
             memory_bytes: MEMORY_BYTES,
             check: Some(CheckSettings {
                 tool,
                 finds_leaks,
-                padding: self.padding.into(),
+                padding: padding.into(),
                 library,
                 ptxas,
                 cache,

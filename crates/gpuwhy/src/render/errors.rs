@@ -25,6 +25,18 @@ fn thread(place: &ErrorSite) -> Option<String> {
     Some(format!("block {block}, thread {thread}"))
 }
 
+/// `step 12, backward pass, module Linear_3, operator aten::linear`.
+fn during(place: &ErrorSite) -> Option<String> {
+    let pass = |pass: &String| if pass == "optimizer" { "the optimizer".to_owned() } else { format!("the {pass} pass") };
+    let parts = [
+        place.step.map(|step| format!("step {}", units::number(step))),
+        place.pass.as_ref().map(pass),
+        place.module.as_ref().map(|module| format!("module {module}")),
+        place.operator.as_ref().map(|operator| format!("operator {operator}")),
+    ];
+    Some(Vec::from_iter(parts.into_iter().flatten()).join(", ")).filter(|parts| !parts.is_empty())
+}
+
 /// The user's frames, from the call outwards; or, with none, the innermost that have names.
 fn stack(place: &ErrorSite) -> Option<String> {
     let least = place.stack.iter().map(|frame| frame.owner).max()?.min(CodeOwner::Package);
@@ -63,10 +75,16 @@ pub fn paragraphs(found: &GpuError) -> Vec<String> {
     let first = thread(place)
         .map_or(String::new(), |thread| format!(" {} in {thread}.", if found.count > 1 { "First" } else { "It is" }));
     lines.push(format!("{}{allocated}.{first}", capitalised(&found.message)));
+    lines.extend(during(place).map(|during| format!("In {during}.")));
     lines.extend(found.memory.iter().flat_map(super::memory::paragraphs));
     for other in found.related.iter().filter(|other| other.role != error::ALLOCATED) {
-        let what = if other.role == error::FREED { "It was freed" } else { "The other is" };
-        let by = thread(&other.place).map_or(String::new(), |thread| format!(", in {thread}"));
+        let what = match other.role.as_str() {
+            error::FREED => "It was freed",
+            error::EFFECT => "It turns into a NaN",
+            _ if found.kind == error::HOST_RACE => "The copy is",
+            _ => "The other is",
+        };
+        let by = during(&other.place).or_else(|| thread(&other.place)).map_or(String::new(), |by| format!(", in {by}"));
         lines.extend(Some(whereabouts(&other.place)).filter(|at| !at.is_empty()).map(|at| format!("{what} {at}{by}.")));
         lines.extend(other.place.source.as_ref().map(|source| format!("│ {source}")));
     }

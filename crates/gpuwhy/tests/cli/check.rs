@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{Sandbox, column, stand_in, text};
 
-const TOOLS: [&str; 5] = ["memcheck --leak-check full", "initcheck", "racecheck", "synccheck", "streamcheck"];
+const TOOLS: [&str; 6] = ["memcheck --leak-check full", "initcheck", "racecheck", "synccheck", "streamcheck", "nancheck"];
 
 fn script(sandbox: &Sandbox, name: &str, body: &str) {
     std::fs::write(sandbox.path(name), format!("#!/bin/sh\n{body}\n")).unwrap();
@@ -19,11 +19,12 @@ fn command(sandbox: &Sandbox, options: &str, case: &str) -> Command {
         script(sandbox, "ptxas", r#"cp "$5" "$4""#);
     }
     let mut command = sandbox.gpuwhy(&format!("check -f -o out --ptxas ptxas {options} --"));
-    let cubin = if case.starts_with("variable") || case.contains("tally") {
+    let cubin = if ["variable", "tally", "fenced", "shuffle"].iter().any(|name| case.contains(name)) {
         "tests/stand_in/extras.cubin"
     } else {
         "../gpuwhy-trace/tests/bugs.cubin"
     };
+    command.env("STAND_IN_TORCH", stand_in().join("torch/libtorch_cuda.so"));
     command.arg(stand_in().join("checked")).args([&format!("{}/{cubin}", env!("CARGO_MANIFEST_DIR")), case]);
     command
 }
@@ -127,19 +128,98 @@ fn atomics_in_two_streams_may_meet_each_other_but_not_a_read() {
 
 #[test]
 fn padding_shows_an_overrun_into_the_next_buffer() {
-    assert_eq!(check(&Sandbox::new(), "", "neighbour").0, 0);
-    for (case, expected) in [("neighbour", "write reaches 4 bytes"), ("neighbour_copy", "A copy writes 8 bytes")] {
-        is_found_until_mended("memcheck --padding 32", case, "out_of_bounds");
-        let (_, said, _) = check(&Sandbox::new(), "--padding 32", case);
+    assert_eq!(check(&Sandbox::new(), "--padding 0", "neighbour").0, 0);
+    let writes = ["neighbour", "neighbour_in_pool", "neighbour_in_graph"].map(|case| (case, "write reaches 4 bytes"));
+    for (case, expected) in writes.into_iter().chain([("neighbour_copy", "A copy writes 8 bytes")]) {
+        is_found_until_mended("memcheck", case, "out_of_bounds");
+        let (_, said, _) = check(&Sandbox::new(), "", case);
         assert!(said.contains(&format!("{expected} past a 512-byte buffer")) && !said.contains("Unchecked"), "{said}");
     }
+}
+
+#[test]
+fn a_tensor_of_the_caching_allocator_has_its_own_bounds() {
+    is_found_until_mended("memcheck --keep-allocator", "tensor", "out_of_bounds");
+    let (_, said, _) = check(&Sandbox::new(), "--keep-allocator", "tensor");
+    assert!(said.contains("4 bytes past a 512-byte tensor allocated at"), "{said}");
+    // A graph may go on using what was a tensor during its capture.
+    for (case, kinds) in [("tensor:freed:mended", json!(["use_after_free"])), ("tensor:captured:freed:mended", json!([]))] {
+        let (_, said, report) = check(&Sandbox::new(), "--keep-allocator", case);
+        assert_eq!(column(&report["errors"], "kind"), kinds, "{said}");
+    }
+}
+
+#[test]
+fn bulk_copies_and_the_maps_of_tensor_copies_stay_within_their_buffers() {
+    is_found_until_mended("memcheck", "bulk", "out_of_bounds");
+    is_found_until_mended("memcheck", "map", "out_of_bounds");
+}
+
+#[test]
+fn races_in_global_memory_are_found_unless_atomics_or_barriers_order_them() {
+    for case in ["add_up", "in_place", "fenced_pass_on"] {
+        is_found_until_mended("racecheck", case, "global_race");
+    }
+    let (_, said, _) = check(&Sandbox::new(), "--tool racecheck", "pass_on:mended");
+    assert!(said.contains("a thread of another block reads"), "atomics without a fence order nothing: {said}");
+}
+
+#[test]
+fn lanes_whose_counts_of_syncs_meet_by_chance_do_not_race() {
+    is_found_until_mended("racecheck", "in_pairs", "shared_race");
+}
+
+#[test]
+fn a_shuffle_must_not_read_a_lane_that_takes_no_part() {
+    is_found_until_mended("synccheck", "shuffle:70", "bad_sync");
+}
+
+#[test]
+fn the_host_must_wait_for_a_copy_before_it_uses_the_buffer() {
+    is_found_until_mended("streamcheck", "pinned", "host_race");
+    is_found_until_mended("streamcheck", "pinned_upload", "host_race");
+    let (_, said, report) = check(&Sandbox::new(), "--tool streamcheck", "pinned");
+    let error = &report["errors"][0];
+    let copy = error["related"].as_array().unwrap().iter().find(|other| other["role"] == "other").unwrap();
+    assert_eq!(json!([error["line"], copy["line"]]), json!([line_that("reads early"), line_that("downloads")]));
+    assert!(said.contains("The host reads memory") && said.contains("offset 9 of a 100-byte pinned"), "{said}");
+}
+
+#[test]
+fn a_crash_of_the_programs_own_still_reaches_its_handler_or_kills_it() {
+    let status = |case| command(&Sandbox::new(), "--tool streamcheck", case).output().unwrap().status;
+    let own_handler = command(&Sandbox::new(), "--tool streamcheck --error-exitcode 0", "pinned:mended:crash:own_handler").output();
+    assert_eq!(own_handler.unwrap().status.code(), Some(5));
+    assert!(!status("pinned:mended:crash").success());
+}
+
+#[test]
+fn peer_copies_and_events_of_a_whole_context_order_streams() {
+    is_found_until_mended("streamcheck", "peer", "stream_race");
+    is_found_until_mended("streamcheck", "whole_context", "stream_race");
+}
+
+#[test]
+fn the_slices_of_a_3d_copy_lie_where_its_call_says() {
+    is_found_until_mended("streamcheck", "slices", "stream_race");
+    is_found_until_mended("initcheck", "slices", "uninitialized");
+}
+
+#[test]
+fn a_nan_is_traced_to_the_kernel_that_overflowed_and_an_integer_is_none() {
+    is_found_until_mended("nancheck", "nan", "nan");
+    let (_, said, report) = check(&Sandbox::new(), "--tool nancheck", "nan");
+    let brief = |place: &Value| json!(["kernel", "line", "thread", "tensor", "step"].map(|key| &place[key]));
+    assert_eq!(brief(&report["errors"][0]), json!(["write_past_end", 7, [5, 0, 0], "float32[1000]", null]), "{said}");
+    assert!(said.contains("It turns into a NaN in sum_into at bugs.cu:12"), "{said}");
+    assert!(Sandbox::new().refusal("check --tool nancheck -k x -- true").contains("takes no filter"));
 }
 
 #[test]
 fn a_driver_that_ignores_the_padding_shrinks_no_buffer() {
     let sandbox = Sandbox::new();
     let output =
-        command(&sandbox, "--padding 32", "neighbour:mended").env("STAND_IN_KEEPS_SIZES", "1").output().unwrap();
+        command(&sandbox, "", "neighbour:mended").env("STAND_IN_KEEPS_SIZES", "1").output().unwrap();
     let said = text(&output.stderr);
     assert!(output.status.success() && said.contains("got no padding"), "{said}");
 }

@@ -38,6 +38,10 @@ pub fn stand_in() -> &'static Path {
             &["-shared", "-fno-strict-aliasing"],
         );
         let sanitizer = built.join("toolkit/compute-sanitizer/libsanitizer-public.so").display().to_string();
+        let torch = ["libc10.so", "libc10_cuda.so"].map(|name| built.join("torch").join(name).display().to_string());
+        compile("torch_cuda.c", "torch/libc10.so", &["-shared", "-DC10"]);
+        compile("torch_cuda.c", "torch/libc10_cuda.so", &["-shared", "-DC10_CUDA", &torch[0]]);
+        compile("torch_cuda.c", "torch/libtorch_cuda.so", &["-shared", "-Wl,--no-as-needed", &torch[1]]);
         compile("checked.c", "checked", &[&driver, &sanitizer, &search, "-g", "-O0"]);
         let [nccl, profiler] = ["nccl.c", "profiler.c"].map(|file| source.join(file).display().to_string());
         compile("program.c", "program", &[&nccl, &profiler, &driver, &search, "-Wl,-z,now,-z,relro"]);

@@ -197,3 +197,14 @@ int cuModuleGetGlobal_v2(uint64_t* address, uint64_t* bytes, size_t module, cons
   // Only the main thread has a context.
   return *address = VARIABLE, *bytes = 128, syscall(SYS_gettid) == getpid() ? 0 : 201;
 }
+
+// nancheck's kernel is a function of the stand-in Sanitizer API's.
+int cuCtxGetCurrent(size_t* context) { return *context = 77, 0; }
+int cuCtxSetCurrent(size_t context) { return 0; }
+int cuModuleLoadData(size_t* module, const char* text) { return *module = 1, 0; }
+int cuModuleGetFunction(void** function, size_t module, const char* name) { return !(*function = dlsym(RTLD_DEFAULT, "run_scan")); }
+
+int cuLaunchKernel(void (*function)(unsigned, unsigned, void*), unsigned x, unsigned y, unsigned z, unsigned threads_x,
+                   unsigned threads_y, unsigned threads_z, unsigned shared, size_t stream, void** arguments, void* extra) {
+  return function(x, y, arguments[0]), 0;
+}

@@ -11,3 +11,13 @@ __global__ void tally(float* out) {
   __syncthreads();
   out[threadIdx.x] = total;
 }
+
+__global__ void fenced(float* out) {
+  out[threadIdx.x] = out[threadIdx.x + 32] + 1;
+  __threadfence();
+}
+
+__global__ void add_next(float* out) {
+  float own = out[threadIdx.x];
+  out[threadIdx.x] = own + __shfl_down_sync(__activemask(), own, 8);
+}

@@ -12,15 +12,22 @@
 
 #define HELPER static inline
 #define PATCH int
+#define KERNEL static void
+#define GRID_CONSTANT
+#define IN_BLOCK static
 #define ROLLED
 #define KEEP_IN_MEMORY(value)
 #define atomicAdd __sync_fetch_and_add
 #define atomicOr __sync_fetch_and_or
+#define atomicExch __sync_lock_test_and_set
 #define atomicCAS __sync_val_compare_and_swap
 #define atomicMin(place, value) (*(place) = (value) < *(place) ? (value) : *(place))
 #define atomicMax(place, value) (*(place) = (value) > *(place) ? (value) : *(place))
 #define __threadfence_system __sync_synchronize
 #define __threadfence_block __sync_synchronize
+#define __threadfence __sync_synchronize
+#define __syncthreads()
+#define __activemask() (blockDim.x < 32 ? (1u << blockDim.x) - 1 : ~0u)
 #define __popc __builtin_popcount
 static struct {
   u32 x, y, z;
@@ -45,13 +52,21 @@ HELPER void store_cell(Cell* to, Cell cell) {
   *to = cell;
 }
 
-#include "../../../gpuwhy-capture/device/report.cuh"
-#include "../../../gpuwhy-capture/device/memory.cuh"
-#include "../../../gpuwhy-capture/device/threads.cuh"
+#define STAND_IN_HARDWARE
+#include "../../../gpuwhy-capture/device/checker.cu"
+#include "../../../gpuwhy-capture/device/scan.cu"
+
+// Each block has one thread, which has no barrier to wait at.
+void run_scan(unsigned blocks, unsigned rows, const Scan* scan) {
+  gridDim.x = blocks, blockDim.x = 1, threadIdx.x = 0;
+  for (blockIdx.y = 0; blockIdx.y < rows; blockIdx.y++)
+    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) scan_outputs(*scan);
+  blockIdx.y = 0;
+}
 
 enum { CONTEXT = 77, MODULE = 88, BLOCK_ENTER = 1, BLOCK_EXIT = 2 };
 static void (*callback)(void*, u32 domain, u32 id, const void* data);
-static int (*patches[32])(u64 site, u64 pc, u64, u32, u32, const void*);
+static int (*patches[64])(u64 site, u64 pc, u64, u32, u32, const void*);
 static u32 domains;
 static u64 site;
 static const char* running;
@@ -91,26 +106,51 @@ void cudaLoadModule(const char* path) {
   TELL(3, 9, CONTEXT, MODULE, fread(cubin, 1, sizeof cubin, fopen(path, "rb")), (u64)cubin);
 }
 
-// No kernel really touches it.
-char* cudaAllocate(size_t bytes) {
-  static u64 next = 1ull << 40;
-  next += 1 << 20;
-  CALL("cudaMalloc", 0, TELL(3, 11, next, bytes, CONTEXT));
-  return (char*)next;
+#define DRIVER_CALL(name, arguments, symbol, body)               \
+  TELL(1, 0, 0, (u64)name, (u64)arguments, 0, (u64)symbol, CONTEXT); \
+  body;                                                          \
+  TELL(1, 0, 1, (u64)name, (u64)arguments, (u64) & (u32){0}, (u64)symbol, CONTEXT)
+
+// Buffers lie end to end, as CUDA's do. With no event, the buffer is a graph's, and arrives as that is launched.
+static char* allocate_by(const char* call, u32 event, size_t asked, size_t* bytes) {
+  static char* next;
+  if (!next) next = mmap(NULL, 1 << 24, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char* start = event == 13 ? next + -(u64)next % 4096 : next;
+  u64 arguments[2] = {(u64)&start, asked};
+  DRIVER_CALL(call, arguments, 0, {
+    *bytes = getenv("STAND_IN_KEEPS_SIZES") ? asked : arguments[1];
+    next = start + (*bytes + 511) / 512 * 512;
+    if (event) TELL(3, event, (u64)start, *bytes, CONTEXT, [5] = 102);
+  });
+  return start;
 }
 
-char* cudaAllocateTightly(size_t asked) {
-  static u64 next = 1ull << 41;
-  u64 start = next, arguments[2] = {0, asked};
-  CALL("cudaMalloc", 0, {
-    TELL(1, 0, 0, (u64) "cuMemAlloc_v2", (u64)arguments);
-    u64 bytes = getenv("STAND_IN_KEEPS_SIZES") ? asked : arguments[1];
-    next += (bytes + 511) / 512 * 512;
-    TELL(3, 11, start, bytes, CONTEXT);
-    TELL(1, 0, 1, (u64) "cuMemAlloc_v2", (u64)arguments, (u64) & (u32){0});
-  });
-  return (char*)start;
+char* cudaAllocate(size_t bytes) { return allocate_by("cuMemAlloc_v2", 11, bytes, &bytes); }
+char* cudaAllocatePinned(size_t bytes) { return allocate_by("cuMemHostAlloc", 13, bytes, &bytes); }
+char* cudaAllocateFromPool(size_t bytes) { return allocate_by("cuMemAllocAsync_ptsz", 15, bytes, &bytes); }
+
+char* cudaAllocateInGraph(size_t bytes) {
+  char* start = allocate_by("cuMemAllocAsync", 0, bytes, &bytes);
+  CALL("cudaGraphLaunch", 0, TELL(10, 6, CONTEXT, 2, 102); TELL(10, 4, [3] = 10, (u64)start, bytes, CONTEXT));
+  return start;
 }
+
+void cudaAdopt(size_t start, size_t bytes) { CALL("cudaMalloc", 0, TELL(3, 11, start, bytes, CONTEXT)); }
+
+void cudaCallDriver(const char* name, const size_t* arguments) { DRIVER_CALL(name, arguments, 0, ); }
+
+void cudaCopy(const char* call, char* to, char* from, size_t bytes, size_t stream, u64 direction) {
+  CALL(call, 0, TELL(6, 1, [1] = CONTEXT, [5] = 100 + stream, (u64)from, (u64)to, bytes, [14] = direction << 32 | 1));
+}
+
+void cudaUploadSlices(char* to, size_t stream) {
+  u64 description[25] = {[10] = 2, [21] = 4}, arguments[] = {(u64)description};
+  DRIVER_CALL("cuMemcpy3DAsync_v2", arguments, 0,
+              TELL(6, 1, [1] = CONTEXT, [5] = 100 + stream, 8, (u64)to, 256, 64, 2, 2, 64, 64, 2ull << 32 | 1));
+}
+
+void cudaCreateStream(size_t stream) { cudaCallDriver("cuStreamCreate", (size_t[]){(size_t)&stream, 1}); }
+void cudaWaitForEvent(size_t stream) { CALL("cudaStreamWaitEvent", 0, TELL(11, 4, 5, CONTEXT, stream, 100 + stream)); }
 
 void cudaRelease(char* memory) { CALL("cudaFree", 0, TELL(3, 12, (u64)memory, 0, CONTEXT)); }
 
@@ -137,7 +177,7 @@ void cudaUseValue(char* address, int writes, size_t stream) {
 
 void cudaOrder(size_t earlier, size_t later) {
   CALL("cudaEventRecord", 0, TELL(11, 3, 5, CONTEXT, earlier, 100 + earlier));
-  CALL("cudaStreamWaitEvent", 0, TELL(11, 4, 5, CONTEXT, later, 100 + later));
+  cudaWaitForEvent(later);
 }
 
 void cudaFail(const char* name, uint32_t code) { CALL(name, code, ); }
@@ -146,14 +186,27 @@ void instruction(int kind, uint64_t offset, uint64_t first, uint32_t bytes, uint
   if (patches[kind]) patches[kind](site, start_of(running) + offset, first, bytes, flags, NULL);
 }
 
+void store_word(uint64_t offset, void* to, uint32_t word) {
+  if (patches[GLOBAL_ACCESS]) patches[GLOBAL_ACCESS](site, start_of(running) + offset, (u64)to, 4, WRITES, &word);
+  memcpy(to, &word, 4);
+}
+
 static void run_threads(void (*body)(unsigned)) {
-  for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) instruction(BLOCK_ENTER, 0, 0, 0, 0);
-  for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) body(threadIdx.x), instruction(BLOCK_EXIT, 0, 0, 0, 0);
+  for (blockIdx.x = 0; body && blockIdx.x < gridDim.x; blockIdx.x++) {
+    for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) instruction(BLOCK_ENTER, 0, 0, 0, 0);
+    for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
+      body(blockIdx.x * blockDim.x + threadIdx.x), instruction(BLOCK_EXIT, 0, 0, 0, 0);
+  }
+}
+
+void cudaRunGrid(const char* kernel, unsigned blocks, unsigned threads, size_t stream, void** values, void (*body)(unsigned)) {
+  running = kernel, gridDim.x = blocks, blockDim.x = threads, site = 0, launches++;
+  u64 arguments[8] = {[6] = (u64)values};
+  DRIVER_CALL("cuLaunchKernel", arguments, kernel,
+              TELL(5, 1, CONTEXT, 0, 100 + stream, MODULE, start_of(kernel), (u64)kernel, [7] = (u64)threads << 32, 1);
+              run_threads(body));
 }
 
 void cudaRun(const char* kernel, unsigned threads, size_t stream, void (*body)(unsigned)) {
-  running = kernel, blockDim.x = threads, site = 0, launches++;
-  CALL("cudaLaunchKernel", 0,
-       TELL(5, 1, CONTEXT, 0, 100 + stream, MODULE, start_of(kernel), (u64)kernel, [7] = (u64)threads << 32, 1);
-       run_threads(body));
+  cudaRunGrid(kernel, 1, threads, stream, NULL, body);
 }

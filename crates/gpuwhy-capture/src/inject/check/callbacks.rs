@@ -5,7 +5,7 @@ use std::ffi::c_void;
 
 use super::memory::{About, Event, Memory, Rows, Transfer};
 use super::model::order::Stream;
-use super::{CHECKER, Checker, calls};
+use super::{CHECKER, Checker, arguments, calls, host_races, tensors};
 use crate::inject::{guard, lock};
 use crate::nvidia::sanitizer::*;
 
@@ -23,6 +23,7 @@ pub unsafe extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *c
     }
     if checker.recorder.is_stopped() {
         calls::let_go();
+        host_races::stop_watching();
     }
 }
 
@@ -34,7 +35,7 @@ impl Checker {
         let event = unsafe {
             match (domain, id) {
                 (DRIVER | RUNTIME, _) if CallData::at(data).site() == ENTER => {
-                    return self.call_begins(CallData::at(data));
+                    return self.call_begins(CallData::at(data), domain == DRIVER);
                 }
                 (DRIVER | RUNTIME, _) => return self.call_ends(CallData::at(data), domain == DRIVER),
                 (RESOURCE, MODULE_LOADED) => return self.module_loaded(ModuleData::at(data)),
@@ -103,8 +104,9 @@ impl Checker {
                 FREE_NODE => return Some(Event::FreedByGraph(node.freed_address())),
                 ALLOCATION_NODE => {
                     let (data, stack) = (MemoryData::at(details), calls::current().1);
-                    let about = About { memory: Memory::OfGraph, context: stream.context, stack, ..About::default() };
-                    return Some(Event::Allocated(data.address(), data.bytes(), about, None));
+                    let (context, padding) = (stream.context, self.padding_in_graph(data.address(), data.bytes()));
+                    let about = About { memory: Memory::OfGraph, context, padding, stack, ..About::default() };
+                    return Some(Event::Allocated(data.address(), data.bytes() - padding, about, None));
                 }
                 _ => {}
             }
@@ -133,20 +135,25 @@ impl Checker {
             _ => Memory::Device,
         };
         let (context, padding) = (data.context(), self.padding_of(data.bytes()));
-        let about = About { memory, context, padding, stack, is_owned: call.allocates, ..About::default() };
+        let holds_tensors = memory == Memory::Device && tensors::is_in_allocator();
+        let about = About { memory, context, padding, stack, is_owned: call.allocates, holds_tensors, ..About::default() };
         Some(Event::Allocated(data.address(), data.bytes() - padding, about, stream))
     }
 
     fn copy_event(&self, data: CopyData, graph: Option<Stream>) -> Event {
         let ends = [(data.context(), data.stream()), (data.source_context(), data.source_stream())];
         let (context, handle) = ends.into_iter().find(|(_, handle)| *handle != 0).unwrap_or(ends[0]);
-        let count = data.height().max(1) * data.depth().max(1);
-        let rows = |start, pitch| match count > 1 {
+        let (height, depth, heights) = (data.height().max(1), data.depth().max(1), arguments::SLICE_ROWS.get());
+        let (count, slices) = if heights == Some([height; 2]) { (height * depth, 1) } else { (height, depth) };
+        let rows = |start, pitch| match count * slices > 1 {
             true => Rows { start, width: data.width(), pitch, count },
             false => Rows::whole(start, data.bytes()),
         };
         Event::Transfer(Transfer {
             from: Some(rows(data.from(), data.source_pitch())),
+            slices,
+            slice_rows: heights.filter(|_| graph.is_none()),
+            is_in_graph: graph.is_some(),
             is_to_host: data.direction() == TO_HOST && graph.is_none(),
             blocks: data.is_async() == 0 && data.direction() != ON_DEVICE && graph.is_none(),
             ..Transfer::new(

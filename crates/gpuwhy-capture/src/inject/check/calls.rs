@@ -9,8 +9,8 @@ use super::errors::{Error, Location};
 use super::memory::Event;
 use super::model::order::Stream;
 use super::modules::HAS_LOADED;
-use super::{Checker, State};
-use crate::format::CallClass;
+use super::nan::operators;
+use super::{Checker, State, arguments, host_races};
 use crate::format::keys::error;
 use crate::inject::lock;
 use crate::inject::recorder::stacks::Stack;
@@ -25,7 +25,6 @@ use crate::text;
 /// Answers that are no failure: CUDA is shutting down, work is not done yet, or peers were already joined.
 const HARMLESS: [u32; 4] = [4, 600, 704, 705];
 const CAPTURE_FAILURES: std::ops::RangeInclusive<u32> = 900..=908;
-const NON_BLOCKING: usize = 1;
 
 /// What a function's name says about it.
 #[derive(Clone, Copy, Default)]
@@ -34,6 +33,10 @@ pub struct Kind {
     needs_stack: bool,
     /// Memory that appears during it is new, and the program's.
     pub allocates: bool,
+    /// CUDA puts it after all earlier work of the GPUs that it involves, and before all later work.
+    orders_all: bool,
+    /// It may let the host learn of a copy's end unseen, or hand pinned memory to the kernel's driver.
+    ends_watch: bool,
 }
 
 #[derive(Default)]
@@ -65,6 +68,11 @@ pub fn current() -> (Kind, Stack) {
     CALLS.with_borrow(|calls| if calls.depth > 0 { calls.outermost } else { Default::default() })
 }
 
+/// For a signal's handler, which may have interrupted the checker itself.
+pub fn is_in_one() -> bool {
+    IS_CHECKER.get() || CALLS.with(|calls| calls.try_borrow().map_or(true, |calls| calls.depth > 0))
+}
+
 /// That of the thread's latest call.
 pub fn context() -> usize {
     CALLS.with_borrow(|calls| calls.context)
@@ -76,13 +84,15 @@ pub fn let_go() {
 }
 
 /// This asks which calls can make the Sanitizer API report a launch, memory or a transfer. Those are more than have a
-/// [`CallClass`]: a graph's nodes, graphics resources, and the `__cudaLaunchKernel` of CUDA 13.
+/// `CallClass`: a graph's nodes, graphics resources, and the `__cudaLaunchKernel` of CUDA 13.
 fn kind_of(name: &str) -> Kind {
     let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
     Kind {
         holds_lock: has(&["Launch", "CtxDestroy", "CtxRelease", "CtxReset", "DeviceReset"]),
-        needs_stack: has(&["Launch", "lloc", "Free", "Memcpy", "Memset", "MemMap", "Unmap", "SetAccess", "Register"]),
+        needs_stack: has(&["Launch", "lloc", "Free", "Memcpy", "Memset", "MemMap", "Unmap", "SetAccess", "Register", "TensorMap"]),
         allocates: has(&["lloc", "MemMap", "MemSetAccess"]),
+        orders_all: name.contains("Memcpy") && name.contains("Peer") && !name.contains("Async"),
+        ends_watch: has(&["HostFunc", "Callback", "GraphLaunch", "FreeHost", "egister", "Semaphore", "Reset", "CtxDestroy", "CtxRelease"]),
     }
 }
 
@@ -99,20 +109,38 @@ impl Checker {
         });
     }
 
-    fn take_stack(&self, hint: usize) -> Stack {
+    pub(super) fn take_stack(&self, hint: usize) -> Stack {
         ThisThread::with(self.recorder, |this| this.stacks.take(self.recorder, &this.shared, hint)).unwrap_or_default()
     }
 
-    pub(super) fn call_begins(&'static self, data: CallData) {
-        self.add_padding(data);
+    pub(super) fn call_begins(&'static self, data: CallData, is_driver: bool) {
+        // SAFETY: a function's name is a static C string.
+        let name = unsafe { text(data.name()) };
+        self.outermost_begins(data, &name);
+        if is_driver {
+            self.add_padding(data, &name);
+            if let Some(rows) = arguments::slice_rows(data, name.split('_').next().unwrap_or_default()) {
+                arguments::SLICE_ROWS.set(Some(rows));
+            }
+            if self.settings.tool == Tool::Nancheck {
+                self.note_launch(data, &name);
+            }
+        }
+    }
+
+    fn outermost_begins(&'static self, data: CallData, name: &str) {
         let kind = CALLS.with_borrow_mut(|calls| {
             (calls.depth, calls.context) = (calls.depth + 1, data.context());
-            // SAFETY: a function's name is a static C string.
-            let classify = || kind_of(&unsafe { text(data.name()) });
+            let classify = || kind_of(name);
             (calls.depth == 1).then(|| *calls.kinds.entry(data.name() as usize).or_insert_with(classify))
         });
         let Some(kind) = kind else { return };
-        let stack = if kind.needs_stack { self.take_stack(data.name() as usize) } else { Stack::default() };
+        if self.settings.tool == Tool::Streamcheck {
+            lock(&self.events).extend(kind.orders_all.then_some(Event::AllDone));
+            kind.ends_watch.then(host_races::stop_watching);
+        }
+        // An operator that nancheck scans has one stack for all its launches.
+        let stack = if kind.needs_stack && !operators::is_in_one() { self.take_stack(data.name() as usize) } else { Stack::default() };
         CALLS.with_borrow_mut(|calls| calls.outermost = (kind, stack));
         if kind.holds_lock {
             HELD.with_borrow_mut(|held| _ = held.get_or_insert_with(|| lock(&self.state)));
@@ -120,18 +148,22 @@ impl Checker {
     }
 
     pub(super) fn call_ends(&'static self, data: CallData, is_driver: bool) {
-        self.padding_ends(data);
         // SAFETY: as a call ends, the API points at its error code.
         let code = unsafe { data.result().as_ref() }.copied().unwrap_or(0);
-        if self.settings.tool == Tool::Streamcheck && is_driver && code == 0 {
-            self.follow_order(data);
+        if is_driver {
+            self.driver_call_ends(data, code == 0);
         }
+        let orders_all = current().0.orders_all && self.settings.tool == Tool::Streamcheck;
         let depth = CALLS.with_borrow_mut(|calls| {
             calls.depth = calls.depth.saturating_sub(1);
             calls.depth
         });
         if depth > 0 {
             return;
+        }
+        arguments::SLICE_ROWS.set(None);
+        if orders_all {
+            lock(&self.events).push(Event::AllDone);
         }
         let failure = (code != 0).then(|| self.failure(data, is_driver, code)).flatten();
         let is_fault = failure.as_ref().is_some_and(|failure| failure.kind == error::FAULT);
@@ -157,6 +189,22 @@ impl Checker {
         }
     }
 
+    fn driver_call_ends(&self, data: CallData, has_worked: bool) {
+        // SAFETY: a function's name is a static C string.
+        let name = unsafe { text(data.name()) };
+        self.padding_ends(data, &name, has_worked);
+        let event = match self.settings.tool {
+            Tool::Memcheck if name.starts_with("cuStreamEndCapture") => Some(Event::Capture(false)),
+            _ if !has_worked => None,
+            Tool::Memcheck if name.starts_with("cuStreamBeginCapture") => Some(Event::Capture(true)),
+            // SAFETY: it is that call, and it has worked.
+            Tool::Memcheck if name == "cuTensorMapEncodeTiled" => unsafe { arguments::tensor_map(data) },
+            Tool::Streamcheck => self.order_of(data, &name),
+            _ => None,
+        };
+        event.into_iter().for_each(|event| lock(&self.events).push(event));
+    }
+
     fn failure(&self, data: CallData, is_driver: bool, code: u32) -> Option<Error> {
         // SAFETY: a function's name is a static C string.
         let name = unsafe { text(data.name()) };
@@ -180,40 +228,6 @@ impl Checker {
         // SAFETY: for a launch, the API gives the kernel's name or nothing.
         let kernel = if launches { self.recorder.intern(&unsafe { text(data.symbol()) }) } else { "" };
         Some(Error::new(kind, message, Location { kernel, stack: self.take_stack(0), ..Location::default() }))
-    }
-
-    /// What streamcheck needs, and the API has no callback of its own for.
-    fn follow_order(&self, data: CallData) {
-        // SAFETY: a function's name is a static C string.
-        let name = unsafe { text(data.name()) };
-        // SAFETY: each use below reads an argument that the call has.
-        let argument = |index: usize| unsafe { data.parameters().add(index).read() };
-        let (context, name) = (data.context(), name.as_ref());
-        let event = match name.split('_').next().unwrap_or_default() {
-            "cuStreamCreate" | "cuStreamCreateWithPriority" => {
-                // SAFETY: the call has written the new stream there, and its flags fill half of the next word.
-                let (stream, flags) =
-                    unsafe { (*(argument(0) as *const usize), *data.parameters().add(1).cast::<u32>()) };
-                let is_non_blocking = flags as usize & NON_BLOCKING != 0;
-                self.api.stream_handle(context, stream).map(|handle| Event::StreamCreated(handle, is_non_blocking))
-            }
-            "cuEventQuery" | "cuEventSynchronize" => Some(Event::Reached(argument(0))),
-            "cuStreamQuery" | "cuStreamSynchronize" => {
-                const PER_THREAD: usize = 2;
-                let stream = if argument(0) == 0 && name.ends_with("_ptsz") { PER_THREAD } else { argument(0) };
-                self.api.stream_handle(context, stream).map(|handle| Event::StreamDone(self.stream(context, handle)))
-            }
-            "cuCtxSynchronize" => Some(Event::ContextDone(context)),
-            "cuCtxWaitEvent" | "cuGreenCtxWaitEvent" => Some(Event::UnknownOrder("waits of a whole context")),
-            _ if CallClass::of(name) == CallClass::HostFunction => {
-                Some(Event::UnknownOrder("host functions in streams"))
-            }
-            "cuStreamWaitValue32" | "cuStreamWaitValue64" | "cuStreamBatchMemOp" | "cuWaitExternalSemaphoresAsync" => {
-                Some(Event::UnknownOrder("waits for values and external semaphores"))
-            }
-            _ => None,
-        };
-        lock(&self.events).extend(event);
     }
 
     pub(super) fn stream(&self, context: usize, handle: usize) -> Stream {

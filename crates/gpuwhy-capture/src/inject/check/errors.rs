@@ -7,6 +7,16 @@ use crate::format::keys::error;
 use crate::format::{BatchBuilder, ErrorRow};
 use crate::inject::recorder::stacks::Stack;
 
+/// What nancheck knows of a place. The texts are empty where it does not.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct During {
+    pub step: Option<u64>,
+    pub pass: &'static str,
+    pub module: &'static str,
+    pub operator: &'static str,
+    pub tensor: &'static str,
+}
+
 /// A call, or an instruction of the kernel that it launched.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Location {
@@ -17,6 +27,7 @@ pub struct Location {
     /// The module's checksum, the function and the offset in it.
     pub instruction: Option<(u64, &'static str, u64)>,
     pub block_and_thread: Option<([u32; 3], [u32; 3])>,
+    pub during: During,
 }
 
 type Locations = Vec<(&'static str, Location)>;
@@ -63,6 +74,7 @@ pub struct Errors {
     has_faulted: bool,
     pub is_context_dead: bool,
     pub checked_written: u64,
+    pub has_steps_written: bool,
 }
 
 impl Errors {
@@ -74,7 +86,8 @@ impl Errors {
         self.is_context_dead |= self.has_faulted;
         // Other messages differ only in their offsets.
         let message = if error::is_told_by_message(found.kind) { found.message.clone() } else { String::new() };
-        match *self.known.entry((found.kind, message, found.locations.clone())).or_insert(self.list.len()) {
+        let repeats = |&(role, at): &(_, Location)| (role, Location { block_and_thread: None, during: During::default(), ..at });
+        match *self.known.entry((found.kind, message, found.locations.iter().map(repeats).collect())).or_insert(self.list.len()) {
             index if index < self.list.len() => self.list[index].count += 1,
             _ => self.list.push(found),
         }
@@ -111,6 +124,8 @@ impl Errors {
                     [found.kind, role, message, location.kernel, function].map(|text| rows.text(text));
                 let ([block_x, block_y, block_z], [thread_x, thread_y, thread_z]) =
                     location.block_and_thread.unwrap_or_default();
+                let During { step, pass, module, operator, tensor } = location.during;
+                let [pass, module, operator, tensor] = [pass, module, operator, tensor].map(|text| rows.text(text));
                 rows.batch.errors.push(ErrorRow {
                     error: number as u32,
                     kind,
@@ -130,6 +145,7 @@ impl Errors {
                     thread_z,
                     python_stack: location.stack.python,
                     native_stack: location.stack.native,
+ step, pass, module, operator, tensor,
                 });
             }
         }

@@ -10,9 +10,10 @@ use rustc_hash::FxHashMap;
 use super::errors::Location;
 use super::mailboxes::Seen;
 use super::model::cubin::{Function, Unseen};
-use super::model::layout::{self, Mailbox};
+use super::model::layout::{self, Mailbox, Sighting};
 use super::model::order::Stream;
 use super::modules::Module;
+use super::nan::operators;
 use super::{Checker, Result, State, calls, wording};
 use crate::inject::recorder::stacks::Stack;
 use crate::nvidia::sanitizer::LaunchData;
@@ -21,14 +22,17 @@ use crate::text;
 
 const SITES_AT_A_TIME: u64 = 4096;
 
-/// The module, the function, the table, the stack, whether it is checked, and whether leniently.
-type SiteKey = (usize, usize, u64, Stack, bool, bool);
+/// The module, the function, the table, the stack, whether it is checked, whether leniently, and whether in a graph.
+type SiteKey = (usize, usize, u64, Stack, [bool; 3]);
 
 /// The checker's memory in one of CUDA's contexts.
 pub struct Context {
     pub mailbox: u64,
     pub reports: Vec<Seen>,
-    address: u64,
+    /// nancheck's, or 0; and how many of its sightings have been read.
+    pub log: u64,
+    pub logged: u64,
+    pub address: u64,
     /// By stream.
     tables: FxHashMap<usize, Table>,
     /// Their addresses.
@@ -46,6 +50,8 @@ struct Kernel {
     module: Arc<Module>,
     function: Function,
     is_located: bool,
+    /// Its first site's id.
+    number: u64,
 }
 
 #[derive(Default)]
@@ -65,6 +71,18 @@ pub struct Site {
     pub block: [u32; 2],
 }
 
+impl Site {
+    pub fn at(&self, pc: u64, block: [u32; 3], thread: [u32; 3]) -> Location {
+        let instruction = self.module.instruction(pc).map(|(name, offset)| (self.module.checksum, name, offset));
+        Location { instruction, block_and_thread: Some((block, thread)), ..self.place }
+    }
+
+    pub fn thread_index(&self, number: u32) -> [u32; 3] {
+        let [width, height] = self.block.map(|size| size.max(1));
+        [number % width, number / width % height, number / width / height]
+    }
+}
+
 /// A kernel or a graph, until its call returns.
 pub struct Launching {
     pub stream: Stream,
@@ -77,37 +95,59 @@ pub struct Launching {
 }
 
 impl Checker {
-    fn new_context(&self, context: usize, stream: usize) -> Result<Context> {
-        let api = &self.api;
-        let mailbox = api.allocate(context, size_of::<Mailbox>(), true)?;
-        // SAFETY: it is host memory of that size.
-        unsafe { (mailbox as *mut Mailbox).write_bytes(0, 1) };
-        let zeros = |bytes| self.settings.tool.follows_threads().then(|| api.allocate_zeros(context, bytes, stream));
-        let (cells, threads) = (zeros(layout::CELLS_BYTES).transpose()?, zeros(layout::THREADS_BYTES).transpose()?);
+    pub(super) fn new_context(&self, context: usize, stream: usize) -> Result<Context> {
+        let (api, tool) = (&self.api, self.settings.tool);
+        let on_host = |bytes| {
+            // SAFETY: it is host memory of that size.
+            api.allocate(context, bytes, true).inspect(|&start| unsafe { (start as *mut u8).write_bytes(0, bytes) })
+        };
+        let zeros = |is_needed, bytes| if is_needed { api.allocate_zeros(context, bytes, stream) } else { Ok(0) };
+        let (is_nancheck, follows_threads) = (tool == Tool::Nancheck, tool.follows_threads());
+        let mailbox = on_host(size_of::<Mailbox>())?;
+        let log = if is_nancheck { on_host(layout::SIGHTINGS * size_of::<Sighting>())? } else { 0 };
+        let addresses = [
+            mailbox,
+            zeros(follows_threads || is_nancheck, if is_nancheck { layout::VALUE_CELLS_BYTES } else { layout::CELLS_BYTES })?,
+            zeros(follows_threads, layout::THREADS_BYTES)?,
+            zeros(tool == Tool::Racecheck, layout::GLOBAL_CELLS_BYTES)?,
+            zeros(follows_threads, layout::MARKS_BYTES)?,
+            log,
+            zeros(is_nancheck, layout::TALLIES * layout::TALLY_BYTES)?,
+        ];
         let address = api.allocate(context, layout::CONTEXT_WORDS * 8, false)?;
-        api.upload(address, &layout::context(mailbox, cells.unwrap_or(0), threads.unwrap_or(0)), stream)?;
+        api.upload(address, &layout::context(addresses), stream)?;
         api.synchronize(stream)?;
         let (reports, tables, sites, kernels) = Default::default();
-        Ok(Context { mailbox, reports, address, tables, sites, kernels, free_sites: 0..0 })
+        Ok(Context { mailbox, reports, log, logged: 0, address, tables, sites, kernels, free_sites: 0..0 })
     }
 
     fn refresh(&self, state: &mut State, table: &mut Table, stream: Stream) -> Result {
         if table.changes == Some(state.changes) {
             return Ok(());
         }
-        let entries = self.entries(state, stream)?;
+        let is_nancheck = self.settings.tool == Tool::Nancheck;
+        let entries = if is_nancheck { self.types.entries() } else { self.entries(state, stream)? };
         if entries.len() >= table.room {
             // The old one stays, since kernels in the queue still read it.
             table.room = (entries.len() * 4).max(256);
             table.address = self.api.allocate(stream.context, 8 + table.room * size_of::<layout::Entry>(), false)?;
         }
         (table.changes, table.count) = (Some(state.changes), entries.len());
-        let version = if self.settings.tool.follows_threads() { state.changes } else { state.allocations.version };
+        let version = if self.settings.tool.follows_threads() || is_nancheck { state.changes } else { state.allocations.version };
         let words = [&[u64::from(version) << 32 | entries.len() as u64], entries.as_flattened()].concat();
         self.api.upload(table.address, &words, stream.handle)
     }
 
     pub(super) fn launch_begins(&self, state: &mut State, data: LaunchData, stream: Stream, is_node: bool) -> Result {
+        if self.settings.tool == Tool::Nancheck && self.modules.get(data.module()).is_none() {
+            // SAFETY: the API gives the kernel's name.
+            let name = || self.recorder.intern(&unsafe { text(data.name()) });
+            match is_node || operators::is_in_one() {
+                true => state.checked += 1,
+                false => state.errors.not_modelled("NCCL's kernels, and libraries' outside PyTorch's operators", name()),
+            }
+            return Ok(());
+        }
         let stream = Stream { context: data.context(), ..stream };
         let mut context = match state.contexts.remove(&stream.context) {
             Some(known) => known,
@@ -140,18 +180,22 @@ impl Checker {
         let kernel = context.kernels.entry((module_key, data.function())).or_insert_with(|| {
             // With no word of its shared memory, all of that is allowed.
             let function = module.cubin.functions.get(name()).copied().unwrap_or(Function::UNKNOWN);
-            Kernel { name: name(), is_wanted: self.selection.has_name(name()), module, function, is_located: false }
+            let (is_wanted, number) = (self.selection.has_name(name()), state.sites.len() as u64);
+            Kernel { name: name(), is_wanted, module, function, is_located: false, number }
         });
         let is_new = !std::mem::replace(&mut kernel.is_located, true);
-        let Kernel { name, is_wanted, module, function, .. } = kernel.clone();
+        let Kernel { name, is_wanted, module, function, number, .. } = kernel.clone();
         let is_matched = is_wanted && self.selection.is_in_range(self.recorder);
         let (skip, count) = self.settings.filter.launches.unwrap_or((0, u64::MAX));
         let is_checked = is_matched && (skip..skip.saturating_add(count)).contains(&state.matched);
         (state.matched, state.checked) = (state.matched + u64::from(is_matched), state.checked + u64::from(is_checked));
 
-        let table = context.tables.entry(stream.handle).or_default();
-        // streamcheck reads a graph's table back once, so all of its kernels must share it.
-        if state.launching.is_none() || self.settings.tool != Tool::Streamcheck {
+        let (table, tool) = (context.tables.entry(stream.handle).or_default(), self.settings.tool);
+        if state.launching.is_none() && tool == Tool::Nancheck {
+            self.number_launch(state, is_node);
+        }
+        // All of a graph's kernels must share a table that is read back once, or whose version names the launch.
+        if state.launching.is_none() || !matches!(tool, Tool::Streamcheck | Tool::Nancheck) {
             self.refresh(state, table, stream)?;
         }
         let place = Location { kernel: name, stack, ..Location::default() };
@@ -165,14 +209,22 @@ impl Checker {
         });
         launching.new_kernels.extend(is_new.then(|| (module.clone(), name)));
         launching.writes_unseen |=
-            function.unseen().any(|kind| matches!(kind, Unseen::BulkStore | Unseen::SurfaceStore));
-        let unseen = function.unseen().filter_map(|kind| wording::unseen(kind, self.settings.tool));
-        let inside =
-            (is_node && self.settings.tool == Tool::Streamcheck).then_some("races between the nodes of one graph");
+            function.unseen().any(|kind| matches!(kind, Unseen::TensorStore | Unseen::BulkCopy | Unseen::SurfaceStore));
+        let unseen = function.unseen().filter_map(|kind| wording::unseen(kind, tool, module.has_bulk_patches));
+        let inside = match tool {
+            Tool::Streamcheck if is_node => Some("races between the nodes of one graph"),
+            Tool::Racecheck if function.fences == layout::MAY_POLL => {
+                Some("races in global memory, in kernels that have both fences and volatile loads")
+            }
+            _ => None,
+        };
         unseen.chain(inside).filter(|_| is_checked).for_each(|what| state.errors.not_modelled(what, name));
 
+        // A kernel that reads unseen would be blamed for the NaNs that it was given.
+        let reads_unseen = |kind| matches!(kind, Unseen::TensorLoad | Unseen::BulkCopy | Unseen::Texture);
+        let is_checked = is_checked && !(tool == Tool::Nancheck && function.unseen().any(reads_unseen));
         let is_lenient = self.modules.lacks_variables(data.module());
-        let key = (module_key, data.function(), table.address, stack, is_checked, is_lenient);
+        let key = (module_key, data.function(), table.address, stack, [is_checked, is_lenient, is_node]);
         if let Some(&address) = context.sites.get(&key) {
             return Ok(Some(address));
         }
@@ -194,6 +246,9 @@ impl Checker {
             is_lenient: is_lenient.into(),
             lowest: u64::MAX,
             highest: 0,
+            function: number,
+            fences: function.fences,
+            is_node: is_node.into(),
         };
         context.sites.insert(key, address);
         state.sites.push(Site { place, module, is_lenient, block: [data.block_x(), data.block_y()] });
@@ -225,6 +280,9 @@ impl Checker {
             self.read_mailboxes(state);
             state.count_reports();
             state.contexts.remove(&context);
+            state.nans.forget_context(context);
+            let segments = state.segments.all.iter().filter(|(_, owner)| **owner == context).map(|(segment, _)| segment);
+            Vec::from_iter(segments).iter().for_each(|segment| state.segments.all.clear(segment));
             self.report_leaks(state, Some(context));
             Ok(())
         });

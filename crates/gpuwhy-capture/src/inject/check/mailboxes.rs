@@ -2,6 +2,7 @@
 //!
 //! The launch that loads a module runs before its variables have been located, so it reports its accesses to them too.
 //! And to the GPU, the load that begins a compare-and-swap loop looks like a read that races with the others' swaps.
+//! Nor can it tell a volatile access, which is meant to meet others, or the lanes that a shuffle reads.
 
 use std::sync::atomic::{Ordering, fence};
 
@@ -9,7 +10,7 @@ use super::errors::Error;
 use super::launches::Site;
 use super::memory::{About, Memory};
 use super::model::allocations::Allocations;
-use super::model::layout::{GLOBAL, MOST_COUNTED, Mailbox, OUTSIDE, RACE, REPORTS, Report};
+use super::model::layout::{GLOBAL, MOST_COUNTED, Mailbox, OUTSIDE, PARTIAL_SHUFFLE, RACE, REPORTS, Report};
 use super::{Checker, State, wording};
 
 /// A report that has been read.
@@ -72,6 +73,7 @@ impl Checker {
         if state.launching.is_some() || self.is_closed.load(Ordering::SeqCst) {
             return;
         }
+        self.read_logs(state);
         for context in state.contexts.values_mut() {
             let mailbox = context.mailbox as *mut Mailbox;
             while context.reports.len() < REPORTS {
@@ -87,9 +89,18 @@ impl Checker {
                 let Some(site) = state.sites.get(first.site as usize) else { break };
                 let is_doubtful = site.is_lenient && (first.kind, first.space) == (OUTSIDE, GLOBAL);
                 let is_atomic = |pc| site.module.is_part_of_atomic(pc);
+                let pcs = [first.pc, first.other_pc];
+                let is_meant = || match first.space {
+                    GLOBAL => pcs.iter().any(|&pc| site.module.is_strong(pc)),
+                    _ => pcs.map(is_atomic) == [true; 2],
+                };
                 let found = match is_doubtful {
                     true => judge(&first, site, &state.allocations),
-                    false if first.kind == RACE && [first.pc, first.other_pc].map(is_atomic) == [true; 2] => None,
+                    false if first.kind == RACE && is_meant() => None,
+                    false if first.kind == PARTIAL_SHUFFLE => {
+                        let lanes = site.module.stored_from_outside(first.pc, first.address as u32);
+                        lanes.map(|lanes| wording::partial_shuffle(&first, site, lanes))
+                    }
                     false => Some(wording::of_report(&first, site, &state.allocations)),
                 };
                 let error = found.map(|found| state.errors.add_from_gpu(found));

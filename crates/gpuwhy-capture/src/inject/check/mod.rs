@@ -5,17 +5,22 @@
 //! too. So callbacks only queue events. The [`State`] is locked where a call into CUDA begins or ends, which for a
 //! launch lasts until it returns.
 
+mod arguments;
 mod callbacks;
 mod calls;
 mod errors;
+mod host_races;
 mod launches;
 mod mailboxes;
 mod memory;
 mod model;
 mod modules;
+pub mod nan;
 mod padding;
 mod shadows;
 mod streams;
+pub mod tensors;
+mod traps;
 mod wording;
 
 use std::sync::atomic::AtomicBool;
@@ -23,7 +28,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, MutexGuard, TryLockError, mpsc};
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::check::model::allocations::Allocations;
 use super::check::model::order::Order;
@@ -48,6 +53,10 @@ pub struct Checker {
     selection: Selection,
     modules: modules::Modules,
     events: Mutex<Vec<memory::Event>>,
+    /// The addresses and raised sizes of the buffers that graphs allocate.
+    padded_in_graphs: Mutex<FxHashSet<(u64, u64)>>,
+    types: nan::Types,
+    operators: nan::operators::Shared,
     state: Mutex<State>,
     /// The program is exiting, and the driver may have taken its memory back.
     is_closed: AtomicBool,
@@ -56,11 +65,14 @@ pub struct Checker {
 #[derive(Default)]
 struct State {
     allocations: Allocations<memory::About>,
+    segments: tensors::Segments,
     /// By allocation.
     shadows: FxHashMap<u32, shadows::Shadow>,
     /// Counts the changes that make a stream's table of allocations stale.
     changes: u32,
     order: Order<errors::Location>,
+    copies: host_races::Copies,
+    nans: nan::Nans,
     contexts: FxHashMap<usize, launches::Context>,
     sites: Vec<launches::Site>,
     launching: Option<launches::Launching>,
@@ -83,6 +95,9 @@ pub fn attach(recorder: &'static Recorder, settings: &'static CheckSettings) {
             selection: Selection::new(&settings.filter),
             modules: modules::Modules::default(),
             events: Mutex::default(),
+            padded_in_graphs: Mutex::default(),
+            types: Default::default(),
+            operators: Default::default(),
             state: Mutex::default(),
             is_closed: false.into(),
         });
@@ -160,11 +175,16 @@ impl Checker {
             self.read_mailboxes(&mut state);
             state.count_reports();
         }
+        state.settle_copies();
+        self.report_nans(&mut state, is_last);
         if is_last && !self.recorder.mailbox.has_stop_reason() {
             self.report_leaks(&mut state, None);
         }
         let mut rows = lock(&self.recorder.facts);
         state.errors.write(&mut rows);
+        if std::mem::replace(&mut state.errors.has_steps_written, self.has_steps()) != self.has_steps() {
+            rows.property(None, keys::HAS_STEPS, "yes");
+        }
         let checked = state.checked;
         if std::mem::replace(&mut state.errors.checked_written, checked) != checked {
             rows.property(None, keys::LAUNCHES_CHECKED, &checked.to_string());
@@ -173,6 +193,7 @@ impl Checker {
 
     /// Lets the last kernels end, and reads what they found. Leaks wait, since destructors have yet to run.
     fn before_exit(&'static self) {
+        host_races::stop_watching();
         let contexts: Vec<usize> = self.try_lock().iter().flat_map(|state| state.contexts.keys().copied()).collect();
         let (sender, done) = mpsc::channel();
         let wait = move || {

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::memory::{About, Event, Memory};
+use super::model::code;
 use super::model::cubin::Cubin;
 use super::{Checker, Result};
 use crate::dynamic_library;
@@ -29,6 +30,8 @@ pub struct Module {
     pub checksum: u64,
     /// By the address of its first instruction.
     places: Mutex<BTreeMap<u64, &'static str>>,
+    /// Older versions of the API cannot patch bulk copies.
+    pub has_bulk_patches: bool,
 }
 
 #[derive(Default)]
@@ -57,11 +60,18 @@ fn patches_of(tool: Tool) -> &'static [(u32, &'static CStr)] {
             (ASYNC_COPY, c"memcheck_copy"),
             (MALLOC, c"memcheck_malloc"),
             (ALIGNED_MALLOC, c"memcheck_malloc"),
+            (BULK_LOAD, c"memcheck_bulk_load"),
+            (BULK_STORE, c"memcheck_bulk_store"),
+            (BULK_REDUCTION, c"memcheck_bulk_store"),
         ],
+        Tool::Nancheck => &[(GLOBAL_ACCESS, c"nancheck_global"), (ASYNC_COPY, c"nancheck_copy")],
         Tool::Initcheck => &[(GLOBAL_ACCESS, c"initcheck_global"), (ASYNC_COPY, c"initcheck_copy")],
         Tool::Streamcheck => &[(GLOBAL_ACCESS, c"streamcheck_global"), (ASYNC_COPY, c"streamcheck_copy")],
         Tool::Racecheck => &[
-            (BLOCK_ENTER, c"begin_thread"),
+            (BLOCK_ENTER, c"racecheck_begin"),
+            (GLOBAL_ACCESS, c"racecheck_global"),
+            (MALLOC, c"racecheck_malloc"),
+            (ALIGNED_MALLOC, c"racecheck_malloc"),
             (SHARED_ACCESS, c"racecheck_shared"),
             (MATRIX_ACCESS, c"racecheck_matrix"),
             (BARRIER, c"racecheck_barrier"),
@@ -71,10 +81,11 @@ fn patches_of(tool: Tool) -> &'static [(u32, &'static CStr)] {
             (CLUSTER_WAIT, c"unknown_sync"),
         ],
         Tool::Synccheck => &[
-            (BLOCK_ENTER, c"begin_thread"),
+            (BLOCK_ENTER, c"synccheck_begin"),
             (BLOCK_EXIT, c"synccheck_exit"),
             (BARRIER, c"synccheck_barrier"),
             (SYNCWARP, c"synccheck_warp"),
+            (SHUFFLE, c"synccheck_shuffle"),
             (GLOBAL_ACCESS, c"synccheck_access"),
             (SHARED_ACCESS, c"synccheck_access"),
             (MBARRIER, c"unknown_sync"),
@@ -138,6 +149,18 @@ impl Module {
         self.instruction(pc).and_then(offsets).unwrap_or(false)
     }
 
+    pub fn is_strong(&self, pc: u64) -> bool {
+        let offsets = |(name, offset)| Some(self.cubin.strong.get(name)?.contains(&offset));
+        // What cannot be looked at is given the benefit of the doubt.
+        self.instruction(pc).and_then(offsets).unwrap_or(true)
+    }
+
+    /// See [`code::stored_from_outside`].
+    pub fn stored_from_outside(&self, pc: u64, mask: u32) -> Option<(usize, usize)> {
+        let (name, offset) = self.instruction(pc)?;
+        code::stored_from_outside(self.cubin.shuffling.get(name)?.get(offset as usize..)?, mask)
+    }
+
     /// The function that holds an instruction, and its offset there.
     pub fn instruction(&self, pc: u64) -> Option<(&'static str, u64)> {
         let (start, name) = lock(&self.places).range(..=pc).next_back().map(|(start, name)| (*start, *name))?;
@@ -150,17 +173,20 @@ impl Checker {
         // SAFETY: the cubin has that size while the callback lasts.
         let bytes =
             (!data.cubin().is_null()).then(|| unsafe { std::slice::from_raw_parts(data.cubin(), data.bytes()) });
-        let Some((bytes, cubin)) = bytes.and_then(|bytes| Some((bytes, Cubin::parse(bytes)?))) else { return };
-        if let Err(cause) = self.patch(data, cubin.architecture) {
-            return self.stop(&cause);
-        }
+        let (Some(bytes), tool) = (bytes, self.settings.tool) else { return };
+        let parse = || Cubin::parse(bytes, tool);
+        let Some(cubin) = (if tool == Tool::Nancheck { Self::patches_for_nans(parse) } else { parse() }) else { return };
+        let has_bulk_patches = match self.patch(data, cubin.architecture) {
+            Ok(has_all) => has_all,
+            Err(cause) => return self.stop(&cause),
+        };
         let checksum = if cubin.has_lines { u64::from(crc32fast::hash(bytes)) << 32 | bytes.len() as u64 } else { 0 };
         let path = part::cubin_path(&self.recorder.settings.folder, checksum);
         if cubin.has_lines && !path.exists() {
             // Without it an error has its offset, and no line.
             let _ = std::fs::write(path, bytes);
         }
-        let module = Arc::new(Module { handle: data.module(), cubin, checksum, places: Mutex::default() });
+        let module = Arc::new(Module { handle: data.module(), cubin, checksum, places: Mutex::default(), has_bulk_patches });
         if !module.cubin.variables.is_empty() {
             lock(&self.modules.unplaced).push((module.clone(), data.context()));
             HAS_LOADED.set(true);
@@ -168,7 +194,8 @@ impl Checker {
         lock(&self.modules.loaded).insert(data.module(), module);
     }
 
-    fn patch(&self, data: ModuleData, architecture: u32) -> Result {
+    /// Returns whether the library knew every kind of instruction.
+    fn patch(&self, data: ModuleData, architecture: u32) -> Result<bool> {
         let (api, mut patched) = (&self.api, lock(&self.modules.patched));
         if let std::collections::hash_map::Entry::Vacant(place) = patched.entry(data.context()) {
             let patches = self.assemble(architecture)?;
@@ -178,14 +205,16 @@ impl Checker {
             })?;
             place.insert(patches);
         }
+        let mut has_all = true;
         for &(instruction, patch) in patches_of(self.settings.tool) {
             // SAFETY: the name is a C string.
             let code = unsafe { (api.patch_instructions)(instruction, data.module(), patch.as_ptr()) };
             // An older library does not know the later kinds, and nor do the GPUs that it supports.
             api.result("patch a kernel", if instruction > ASYNC_COPY { 0 } else { code })?;
+            has_all &= code == 0;
         }
         // SAFETY: it takes only the handle.
-        api.result("patch a kernel", unsafe { (api.patch_module)(data.module()) })
+        api.result("patch a kernel", unsafe { (api.patch_module)(data.module()) }).map(|()| has_all)
     }
 
     /// The API takes no PTX, and only the GPU in use says what to assemble it for.

@@ -6,8 +6,15 @@ use super::memory::{Buffer, Memory, Rows, Transfer};
 use super::model::extent::Extent;
 use super::model::layout::PAGE_BYTES;
 use super::model::order::{Mode, Stamp};
-use super::{Checker, Result, State, wording};
+use super::{Checker, Result, State, host_races, wording};
 use crate::format::keys::error;
+
+/// The host may poll what the GPU writes into its memory, and so know that earlier copies are done.
+fn may_signal_host(buffer: &Buffer, mode: Mode) {
+    if matches!(buffer.about.memory, Memory::Pinned | Memory::Managed) && mode != Mode::Read {
+        host_races::stop_watching();
+    }
+}
 
 impl State {
     fn touch(&mut self, stamp: Stamp, buffer: &Buffer, extent: Extent, mode: Mode, place: Location) {
@@ -38,6 +45,11 @@ impl State {
                 };
                 self.touch(stamp, buffer, extent, mode, place);
                 is_to_pageable &= mode == Mode::Read;
+                match transfer.from {
+                    Some(_) if transfer.blocks || transfer.is_in_graph => {}
+                    Some(_) => self.watch_copy(stamp, place, rows, buffer, mode != Mode::Read),
+                    None => may_signal_host(buffer, mode),
+                }
             }
         }
         // A download into ordinary memory returns only when it is done, whatever the call's name.
@@ -69,6 +81,7 @@ impl Checker {
                 let bits: Vec<u32> = marks.as_chunks().0.iter().map(of_mode).collect();
                 if let Some(extent) = Extent::of_bits(from, &bits) {
                     state.touch(stamp, &buffer, extent, mode, launching.place);
+                    may_signal_host(&buffer, mode);
                 }
             }
         }

@@ -11,6 +11,8 @@ use crate::format::keys::error;
 use crate::grouped;
 use crate::protocol::check_settings::Tool;
 
+pub const LOG_OVERRUN: &str = "some operators, which ran faster than their scans were read";
+
 fn bytes(count: u64) -> String {
     format!("{} byte{}", grouped(count), if count == 1 { "" } else { "s" })
 }
@@ -27,6 +29,7 @@ pub fn buffer(buffer: &Buffer) -> String {
         Memory::Managed => "managed buffer",
         Memory::Pinned => "pinned host buffer",
         Memory::Variable => "global variable",
+        Memory::Tensor => "tensor",
         Memory::Device | Memory::OfGraph | Memory::Foreign => "buffer",
     };
     format!("{} {noun}", sized(buffer.end - buffer.start))
@@ -58,15 +61,40 @@ pub fn stream_race(later: &Location, mode: Mode, race: &Race<Location>, holder: 
     )
 }
 
+pub fn host_race(writes: bool, is_download: bool, address: u64, holder: &Buffer) -> String {
+    format!(
+        "The host {} memory that a copy {} the GPU may still be {}, since it has not waited for that copy. It is at offset {} of {}",
+        if writes { "writes" } else { "reads" },
+        if is_download { "from" } else { "to" },
+        if is_download { "filling" } else { "reading" },
+        grouped(address - holder.start),
+        buffer(holder)
+    )
+}
+
+pub fn partial_shuffle(report: &Report, site: &Site, (reader, source): (usize, usize)) -> Error {
+    let message = format!(
+        "A shuffle gives lane {reader} the value of lane {source}, but only lanes 0 to {} take part. That value is undefined, \
+         and the kernel goes on to store it",
+        report.address.count_ones() - 1
+    );
+    let first = report.thread[0] + site.block[0] * (report.thread[1] + site.block[1] * report.thread[2]);
+    Error::new(error::BAD_SYNC, message, site.at(report.pc, report.block, site.thread_index(first + reader as u32)))
+}
+
 /// `None` where the tool loses nothing by it.
-pub fn unseen(kind: Unseen, tool: Tool) -> Option<&'static str> {
-    let is_of_global = matches!(tool, Tool::Memcheck | Tool::Initcheck | Tool::Streamcheck);
+pub fn unseen(kind: Unseen, tool: Tool, has_bulk_patches: bool) -> Option<&'static str> {
+    let is_of_global = tool != Tool::Synccheck;
     let is_of_shared = matches!(tool, Tool::Memcheck | Tool::Racecheck);
     match kind {
-        Unseen::BulkStore | Unseen::SurfaceStore if tool == Tool::Initcheck => {
+        Unseen::TensorStore | Unseen::BulkCopy | Unseen::SurfaceStore if tool == Tool::Initcheck => {
             Some("bulk (TMA) and surface stores, after which all memory allocated so far counts as written")
         }
-        Unseen::BulkLoad | Unseen::BulkStore => (is_of_global || is_of_shared).then_some("bulk (TMA) copies"),
+        Unseen::BulkCopy if tool == Tool::Memcheck && has_bulk_patches => None,
+        Unseen::TensorLoad | Unseen::TensorStore if tool == Tool::Memcheck => {
+            Some("the shared-memory side of tensor (TMA) copies, and maps that `cuTensorMapEncodeTiled` did not make")
+        }
+        Unseen::TensorLoad | Unseen::TensorStore | Unseen::BulkCopy => is_of_global.then_some("bulk (TMA) copies"),
         Unseen::Texture | Unseen::SurfaceStore => is_of_global.then_some("textures and surfaces"),
         Unseen::WarpgroupMma => is_of_shared.then_some("the shared-memory operands of wgmma"),
         Unseen::AsyncStore => is_of_shared.then_some("st.async"),
@@ -88,15 +116,7 @@ pub fn runtime_error(code: u32) -> Option<&'static str> {
 }
 
 pub fn of_report(report: &Report, site: &Site, allocations: &Allocations<About>) -> Error {
-    let instruction = |pc| site.module.instruction(pc).map(|(name, offset)| (site.module.checksum, name, offset));
-    let at = |pc, thread| Location {
-        instruction: instruction(pc),
-        block_and_thread: Some((report.block, thread)),
-        ..site.place
-    };
-    let [width, height] = site.block.map(|size| size.max(1));
-    let other_thread =
-        [report.other_thread % width, report.other_thread / width % height, report.other_thread / width / height];
+    let (at, other_thread) = (|pc, thread| site.at(pc, report.block, thread), site.thread_index(report.other_thread));
     let (here, other) = (at(report.pc, report.thread), at(report.other_pc, other_thread));
     let new = |kind, message| Error::new(kind, message, here);
 
@@ -106,7 +126,8 @@ pub fn of_report(report: &Report, site: &Site, allocations: &Allocations<About>)
         _ => "read",
     };
     let space = SPACES.get(report.space as usize).unwrap_or(&"");
-    let access = crate::capitalised(&format!("{} {space} {verb}", sized(report.bytes.into())));
+    let bulk = if report.flags & IS_BULK != 0 { "bulk " } else { "" };
+    let access = crate::capitalised(&format!("{} {bulk}{space} {verb}", sized(report.bytes.into())));
     let (address, size, limit) = (report.address, u64::from(report.bytes), u64::from(report.limit));
     let holder = allocations.holding(address, report.version).filter(|_| report.space == GLOBAL);
     match (report.kind, holder) {
@@ -161,6 +182,23 @@ pub fn of_report(report: &Report, site: &Site, allocations: &Allocations<About>)
             new(error::UNINITIALIZED, unwritten(&access, address - holder.start, &holder)).in_buffer(&holder)
         }
         (UNWRITTEN, None) => new(error::UNINITIALIZED, format!("{access} finds memory that nothing has written")),
+        (RACE, _) if report.space == GLOBAL => {
+            let (other_verb, writes) = match report.flags {
+                flags if flags & OTHER_IS_ATOMIC != 0 => ("changes atomically", true),
+                flags if flags & OTHER_WRITES != 0 => ("writes", verb == "write"),
+                _ => ("reads", true),
+            };
+            let is_apart = report.flags & OTHER_BLOCK != 0;
+            let other = Location { block_and_thread: other.block_and_thread.filter(|_| !is_apart), ..other };
+            let own_verb = if verb == "atomic" { "changes atomically" } else { "reads" };
+            let (first, second, verb) = if writes { (here, other, other_verb) } else { (other, here, own_verb) };
+            let message = match is_apart {
+                true => format!("One thread writes global memory that a thread of another block {verb}, and nothing orders the blocks"),
+                false => format!("One thread writes global memory that another of its block {verb}, with no barrier between them"),
+            };
+            let remedy = "Use atomics, or write to a buffer of its own";
+            Error::new(error::GLOBAL_RACE, format!("{message}. {remedy}"), first).with(error::OTHER, second)
+        }
         (RACE, _) => {
             // A write comes first, so that a race reads the same whichever side noticed it.
             let (other_writes, writes) = (report.flags & OTHER_WRITES != 0, report.flags & WRITE != 0);

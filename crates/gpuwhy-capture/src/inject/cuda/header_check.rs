@@ -122,7 +122,7 @@ fn declarations_match_the_headers() {
 
 /// An older header lacks the later kinds of callback and instruction, which its library never reports.
 fn sanitizer_assertions(headers: &str) -> String {
-    let mut source = "#include <stddef.h>\n#include <sanitizer.h>\n".to_owned();
+    let mut source = "#include <stddef.h>\n#include <sanitizer.h>\n#include <generated_cuda_meta.h>\n".to_owned();
     let is_optional = |name: &str| {
         ["EXTERNAL", "External", "INSTRUCTION", "BATCH_ITEM", "ATOMIC_REDUCTION"].iter().any(|it| name.contains(it))
     };

@@ -63,6 +63,15 @@ pub unsafe fn functions(hooks: &[(&CStr, usize, usize)]) {
     }
 }
 
+/// The same for one entry of a table of virtual functions.
+///
+/// # Safety
+/// `hook` must have the signature of the function in that entry.
+pub unsafe fn slot(entry: usize, hook: usize) {
+    // SAFETY: as the caller promises.
+    modules::for_each(|module| unsafe { write_word(module, entry, hook) });
+}
+
 fn is_named(symbol: Name, name: &CStr) -> bool {
     // SAFETY: both are C strings.
     unsafe { libc::strcmp(symbol.0, name.as_ptr()) == 0 }

@@ -11,12 +11,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Value {
-    payload: usize,
-    tag: u32,
+    pub payload: usize,
+    pub tag: u32,
 }
 
-const TENSOR: u32 = 1;
-const INTEGER: u32 = 5;
+pub const TENSOR: u32 = 1;
+pub const INTEGER: u32 = 5;
 /// Tags are added now and then, but so far only before that of a flag.
 const FLAG_BEFORE_LIST: u32 = 4;
 const LONGEST_LIST: usize = 4096;
@@ -24,6 +24,7 @@ const LONGEST_LIST: usize = 4096;
 const INLINE_DIMENSIONS: usize = 5;
 const MOST_DIMENSIONS: usize = 64;
 /// From a tensor's count of dimensions.
+const OFFSET: usize = 88;
 const ELEMENTS: usize = 96;
 const DATA_TYPE: usize = 104;
 
@@ -49,7 +50,7 @@ pub struct Learnt {
 
 /// # Safety
 /// The address holds a word.
-unsafe fn word(address: usize) -> usize {
+pub unsafe fn word(address: usize) -> usize {
     // SAFETY: as the caller promises.
     unsafe { (address as *const usize).read() }
 }
@@ -75,7 +76,7 @@ fn type_name(number: u16) -> &'static str {
 
 /// # Safety
 /// It is a live list.
-unsafe fn elements<'a>(list: Value) -> &'a [Value] {
+pub unsafe fn elements<'a>(list: Value) -> &'a [Value] {
     // SAFETY: a list's vector follows its counts of references, which older versions keep in two words.
     unsafe {
         let vector = list.payload + if (1..4096).contains(&word(list.payload + 16)) { 24 } else { 16 };
@@ -84,16 +85,18 @@ unsafe fn elements<'a>(list: Value) -> &'a [Value] {
     }
 }
 
-struct Tensor<'a> {
-    sizes: &'a [i64],
-    strides: &'a [i64],
-    data_type: &'static str,
+pub struct Tensor<'a> {
+    pub sizes: &'a [i64],
+    pub strides: &'a [i64],
+    /// In its storage, in elements.
+    pub offset: usize,
+    pub data_type: &'static str,
 }
 
 impl Reader {
     /// # Safety
     /// `record` is a `RecordFunction` whose start is being announced.
-    unsafe fn inputs<'a>(&self, record: usize) -> Option<&'a [Value]> {
+    pub unsafe fn inputs<'a>(&self, record: usize) -> Option<&'a [Value]> {
         // SAFETY: both words lie within the record, and are followed only if they are seen to be its inputs.
         unsafe {
             let (first, count) = (word(record + self.sequence_at + 8), word(record + self.sequence_at + 16));
@@ -118,7 +121,7 @@ impl Reader {
     ///
     /// # Safety
     /// `address` is that of a live `TensorImpl`.
-    unsafe fn tensor<'a>(&self, address: usize) -> Option<Tensor<'a>> {
+    pub unsafe fn tensor<'a>(&self, address: usize) -> Option<Tensor<'a>> {
         // SAFETY: every offset tried lies within a `TensorImpl`.
         unsafe {
             let numbers = |at: usize, count: usize| std::slice::from_raw_parts(at as *const i64, count);
@@ -137,7 +140,8 @@ impl Reader {
             let (sizes, room) =
                 if count > INLINE_DIMENSIONS { (word(at + 8), count) } else { (at + 8, INLINE_DIMENSIONS) };
             let data_type = type_name(((at + DATA_TYPE) as *const u16).read());
-            Some(Tensor { sizes: numbers(sizes, count), strides: numbers(sizes + 8 * room, count), data_type })
+            let (sizes, strides) = (numbers(sizes, count), numbers(sizes + 8 * room, count));
+            Some(Tensor { sizes, strides, offset: word(at + OFFSET), data_type })
         }
     }
 

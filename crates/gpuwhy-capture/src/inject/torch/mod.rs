@@ -3,6 +3,7 @@
 //! That hook is C++. Its functions and its one struct have kept their shape through PyTorch 2, and are declared here by
 //! hand, since the program's PyTorch is not known when gpuwhy is built.
 
+mod checked;
 mod inputs;
 mod modules;
 mod tensors;
@@ -80,6 +81,7 @@ static MODULE_CALLS: PerProcess<Mutex<ModuleCalls>> = PerProcess::new();
 /// Does nothing until the program has loaded PyTorch.
 pub fn attach(recorder: &Recorder) {
     tensors::attach(recorder);
+    checked::attach(recorder);
     if recorder.settings.describe == Describe::None || HAS_TRIED.load(Relaxed) {
         return;
     }

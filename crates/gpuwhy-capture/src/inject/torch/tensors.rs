@@ -17,7 +17,7 @@ use crate::inject::cuda::failed_allocations;
 use crate::inject::recorder::backend::PerProcess;
 use crate::inject::recorder::thread_log::ThisThread;
 use crate::inject::recorder::{Recorder, interpose};
-use crate::inject::{guard, lock};
+use crate::inject::{check, guard, lock};
 use crate::now_ns;
 use crate::protocol::settings::Tensors;
 
@@ -114,6 +114,9 @@ fn row(bytes: i64, allocated_bytes: u64, reserved_bytes: u64, device: Device) ->
 unsafe extern "C-unwind" fn on_block(address: usize, bytes: i64, allocated: u64, reserved: u64, device: Device) {
     guard((), || {
         let Some(recorder) = Recorder::existing().filter(|recorder| !recorder.is_stopped()) else { return };
+        if recorder.settings.check.is_some() {
+            return check::tensors::block(address as u64, bytes);
+        }
         let mut blocks = lock(BLOCKS.get_or_init(Mutex::default));
         // A free counts even during a pause, or its block would seem to live for ever.
         let is_wanted = match bytes {
@@ -150,7 +153,7 @@ fn log(recorder: &'static Recorder, row: AllocationRow) {
 
 unsafe extern "C-unwind" fn on_failure(bytes: i64, allocated: u64, reserved: u64, device: Device) {
     guard((), || {
-        if let Some(recorder) = Recorder::existing().filter(|recorder| recorder.is_recording()) {
+        if let Some(recorder) = Recorder::existing().filter(|it| it.is_recording() && it.settings.check.is_none()) {
             failed_allocations::record(recorder, row(bytes, allocated, reserved, device));
         }
     });

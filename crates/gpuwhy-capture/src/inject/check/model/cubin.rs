@@ -5,14 +5,20 @@
 use object::{FileFlags, Object, ObjectSection, ObjectSymbol, SymbolFlags};
 use rustc_hash::FxHashMap;
 
+use super::code::{self, Traits};
+use super::layout::MAY_POLL;
+use crate::protocol::check_settings::Tool;
+
 /// From sm_90 on, CUDA keeps the start of a block's shared memory for itself.
 const RESERVED_SHARED_BYTES: u32 = 1024;
 
 /// Instructions that the Sanitizer API has no patch for, or the checker none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unseen {
-    BulkLoad,
-    BulkStore,
+    TensorLoad,
+    TensorStore,
+    /// Its opcode is the same both ways.
+    BulkCopy,
     Texture,
     SurfaceStore,
     WarpgroupMma,
@@ -21,9 +27,10 @@ pub enum Unseen {
 }
 
 impl Unseen {
-    const ALL: [Unseen; 7] = [
-        Self::BulkLoad,
-        Self::BulkStore,
+    const ALL: [Unseen; 8] = [
+        Self::TensorLoad,
+        Self::TensorStore,
+        Self::BulkCopy,
         Self::Texture,
         Self::SurfaceStore,
         Self::WarpgroupMma,
@@ -33,9 +40,9 @@ impl Unseen {
 
     fn of(opcode: u64, architecture: u32) -> Option<Unseen> {
         match opcode {
-            0x1b4 if architecture >= 90 => Some(Unseen::BulkLoad),
-            // The opcode of a plain bulk copy is the same both ways.
-            0x1b5 | 0x1b6 | 0x1ba | 0x1bb if architecture >= 90 => Some(Unseen::BulkStore),
+            0x1b4 if architecture >= 90 => Some(Unseen::TensorLoad),
+            0x1b5 | 0x1b6 if architecture >= 90 => Some(Unseen::TensorStore),
+            0x1ba | 0x1bb if architecture >= 90 => Some(Unseen::BulkCopy),
             0x1f0 if architecture == 90 => Some(Unseen::WarpgroupMma),
             0x1bd if architecture >= 90 => Some(Unseen::AsyncStore),
             0x160 | 0x163 | 0x166 | 0x16c | 0x199 => Some(Unseen::Texture),
@@ -55,12 +62,14 @@ pub struct Function {
     pub shared_to: u32,
     /// All of a thread's stack; 0 where calls or `alloca` leave that open.
     pub frame_bytes: u32,
+    /// See [`Traits::fences`]. What it calls is counted in.
+    pub fences: u32,
     unseen: u8,
 }
 
 impl Function {
     pub const UNKNOWN: Function =
-        Function { is_kernel: true, code_bytes: 0, shared_from: 0, shared_to: 1 << 18, frame_bytes: 0, unseen: 0 };
+        Function { is_kernel: true, code_bytes: 0, shared_from: 0, shared_to: 1 << 18, frame_bytes: 0, fences: MAY_POLL, unseen: 0 };
 
     pub fn unseen(self) -> impl Iterator<Item = Unseen> {
         Unseen::ALL.into_iter().filter(move |kind| self.unseen >> *kind as u8 & 1 == 1)
@@ -124,10 +133,14 @@ pub struct Cubin {
     pub variables: Vec<String>,
     /// By function; see [`atomic_offsets`].
     pub atomics: FxHashMap<String, Vec<u64>>,
+    /// For racecheck, the offsets of each function's volatile and ordered accesses to global memory.
+    pub strong: FxHashMap<String, Vec<u64>>,
+    /// For synccheck, the code of the functions that have shuffles.
+    pub shuffling: FxHashMap<String, Vec<u8>>,
 }
 
 impl Cubin {
-    pub fn parse(bytes: &[u8]) -> Option<Cubin> {
+    pub fn parse(bytes: &[u8], tool: Tool) -> Option<Cubin> {
         const KERNEL: u8 = 0x10;
         let file = object::File::parse(bytes).ok()?;
         let FileFlags::Elf { abi_version, e_flags, .. } = file.flags() else { return None };
@@ -138,7 +151,15 @@ impl Cubin {
         };
         let shared: FxHashMap<_, _> = named(".nv.shared.").map(|(name, section)| (name, section.size())).collect();
         let (mut functions, mut atomics) = (FxHashMap::default(), FxHashMap::default());
+        let (mut strong, mut shuffling, mut traits) = (FxHashMap::default(), FxHashMap::default(), Vec::new());
         for (name, section) in named(".text.") {
+            if tool.follows_threads() {
+                let code = section.data().ok()?;
+                let own = Traits::of(code, architecture);
+                traits.push((name, own));
+                strong.extend((tool == Tool::Racecheck).then(|| (name.to_owned(), code::strong_offsets(code, architecture))));
+                shuffling.extend((tool == Tool::Synccheck && own.has_shuffle).then(|| (name.to_owned(), code.to_vec())));
+            }
             let shared_to = shared.get(name).map_or(reserved, |&bytes| reserved.max(bytes as u32));
             let function = Function::of_code(section.data().ok()?, architecture);
             functions.insert(name.to_owned(), Function { shared_from: reserved, shared_to, ..function });
@@ -150,6 +171,11 @@ impl Cubin {
                 functions.get_mut(name).into_iter().for_each(|found| found.is_kernel |= st_other.0 & KERNEL != 0);
             }
         }
+        let called = traits.iter().filter(|(name, _)| !functions[*name].is_kernel).map(|(_, own)| *own);
+        let called = called.fold(Traits::default(), Traits::with);
+        for (name, own) in traits {
+            functions.get_mut(name)?.fences = if own.has_call { own.with(called) } else { own }.fences();
+        }
         let global: Vec<_> = named(".nv.global").map(|(_, section)| Some(section.index())).collect();
         let is_variable = |symbol: &object::Symbol| symbol.size() > 0 && global.contains(&symbol.section_index());
         let names = file.symbols().filter(is_variable).filter_map(|symbol| symbol.name().ok());
@@ -158,6 +184,7 @@ impl Cubin {
             .filter(|name| !name.starts_with("$str") && !name.starts_with("__unnamed_"))
             .map(str::to_owned)
             .collect();
-        Some(Cubin { variables, atomics, architecture, has_lines: named(".debug_line").next().is_some(), functions })
+        let has_lines = named(".debug_line").next().is_some();
+        Some(Cubin { variables, atomics, strong, shuffling, architecture, has_lines, functions })
     }
 }

@@ -121,6 +121,17 @@ impl<Who: Copy> Order<Who> {
         self.events.insert(event, self.lanes[lane].clock.clone());
     }
 
+    /// For an event that stands for a whole context's work. Taking in all contexts can only hide a race.
+    pub fn record_after_all(&mut self, event: usize) {
+        let mut clock = self.host.clone();
+        self.lanes.iter().for_each(|lane| clock.join(&lane.clock));
+        self.events.insert(event, clock);
+    }
+
+    pub fn host_follows(&self, stamp: Stamp) -> bool {
+        self.host.follows(stamp)
+    }
+
     pub fn stream_waits(&mut self, stream: Stream, event: usize) {
         let lane = self.submit(stream).lane;
         self.events.get(&event).into_iter().for_each(|recorded| self.lanes[lane].clock.join(recorded));
