@@ -28,7 +28,7 @@ def train(model: nn.Module, loss_of: Loss) -> None:
         print(step, loss.item())
 
 
-class Scores(nn.Module):
+class Scores(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.project = nn.Linear(64, 64)

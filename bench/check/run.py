@@ -1,4 +1,5 @@
-"""Sets `gpuwhy check` beside compute-sanitizer: what each finds, and how long memcheck takes. Needs a GPU."""
+"""Sets `gpuwhy check` beside compute-sanitizer: what each finds, and how long memcheck takes; and nancheck beside
+PyTorch's `detect_anomaly`. Needs a GPU."""
 
 import argparse
 import json
@@ -13,11 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 WORKLOADS = Path(__file__).resolve().parents[2] / "workloads"
+GLOBAL_RACES = ["lost_update", "cleared_in_kernel", "reversed_in_place"]
 TOOLS = {
-    "initcheck": ["uninit_read", "half_written", "half_of_words"],
-    "racecheck": ["shared_race", "warp_race", "cleared_late", "summed_early"],
-    "synccheck": ["bad_sync", "divergent_barrier"],
-    "streamcheck": ["missing_fence", "two_writers", "early_total"],
+    "initcheck": ["uninit_read", "half_written", "half_of_words", "unfilled_slice"],
+    "racecheck": ["shared_race", "warp_race", "cleared_late", "summed_early", *GLOBAL_RACES],
+    "synccheck": ["bad_sync", "divergent_barrier", "partial_sum", "wrong_vote", "wrong_shuffle"],
+    "streamcheck": ["missing_fence", "two_writers", "early_total", "refilled_early", "printed_early"],
+    "nancheck": ["half_overflow"],
 }
 PADDED = ["into_neighbour", "copy_into_padding", "managed_into_neighbour", "memset_into_padding"]
 OPTIONS = {"leak": ["--leak-check", "full"], **{case: ["--padding", "32"] for case in PADDED}}
@@ -43,7 +46,8 @@ def compare(gpuwhy: str, folder: str, source: str, case: str) -> str:
     output_of([gpuwhy, "check", "--tool", tool, *options, "-o", recording, "--", *program])
     errors = json.loads(subprocess.check_output([gpuwhy, "report", recording, "--format", "json"]))["errors"]
     ours = f"`{errors[0]['kind']}`, line {errors[0]['line']}" if errors else "nothing"
-    printed = output_of(["compute-sanitizer", "--tool", tool.replace("stream", "mem"), *options, *program])
+    their_tool = "memcheck" if tool in ("streamcheck", "nancheck") else tool
+    printed = output_of(["compute-sanitizer", "--tool", their_tool, *options, *program])
     line = re.search(rf"{source}:(\d+)", printed)
     theirs = "nothing" if re.search(r"SUMMARY: 0 ", printed) else f"found, line {line[1]}" if line else "found"
     return f"| `{case}` | {tool} | {ours} | {theirs} |"
@@ -52,7 +56,7 @@ def compare(gpuwhy: str, folder: str, source: str, case: str) -> str:
 def cases(gpuwhy: str, folder: str) -> None:
     planted = {
         (source, case): None
-        for source in ("bugs.cu", "more_bugs.cu", "wrong_mask.py")
+        for source in ("bugs.cu", "more_bugs.cu", "races.cu", "wrong_mask.py")
         for names in re.findall(r"BUG ((?:\w+, )*\w+)", (WORKLOADS / source).read_text().split("\n\n", 1)[1])
         for case in names.split(", ")
     }
@@ -80,18 +84,44 @@ def speed(gpuwhy: str, folder: str, rounds: int) -> None:
             print(f"{name} under {tool}: {statistics.median(seconds[tool]):.2f} s{step}", flush=True)
 
 
+def start_training(gpuwhy: str, folder: str) -> dict[str, subprocess.Popen[str]]:
+    train = [sys.executable, str(Path(__file__).with_name("train.py"))]
+    commands = {
+        "no tool": train,
+        "nancheck": [gpuwhy, "check", "--tool", "nancheck", "-f", "-o", f"{folder}/train", "--", *train],
+        "detect_anomaly": [*train, "anomaly"],
+    }
+    return {
+        name: subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        for name, command in commands.items()
+    }
+
+
+def nans(gpuwhy: str, folder: str) -> None:
+    runs = start_training(gpuwhy, folder)
+    for name, run in runs.items():
+        if not (run.stdout and run.stdout.readline()):
+            sys.exit(f"train did not start under {name}")
+    for name, run in runs.items():
+        milliseconds = run.communicate("\n")[0].strip()
+        print(f"train under {name}: {milliseconds} ms a step, exit status {run.returncode}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gpuwhy", help="the built binary")
-    parser.add_argument("--only", choices=["cases", "speed"])
+    parser.add_argument("--only", choices=["cases", "speed", "nans"])
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        list(pool.map(lambda name: build(name, folder), ["bugs", "more_bugs", "kernels"]))
-        if args.only != "speed":
+        if args.only != "nans":
+            list(pool.map(lambda name: build(name, folder), ["bugs", "more_bugs", "races", "kernels"]))
+        if args.only in (None, "cases"):
             cases(args.gpuwhy, folder)
-        if args.only != "cases":
+        if args.only in (None, "speed"):
             speed(args.gpuwhy, folder, args.rounds)
+        if args.only in (None, "nans"):
+            nans(args.gpuwhy, folder)
 
 
 if __name__ == "__main__":

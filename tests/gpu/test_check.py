@@ -8,7 +8,8 @@ import sys
 import pytest
 from conftest import WORKLOADS
 
-TOOLS = ["memcheck", "initcheck", "racecheck", "synccheck", "streamcheck"]
+TOOLS = ["memcheck", "initcheck", "racecheck", "synccheck", "streamcheck", "nancheck"]
+LIBRARY_OPS = WORKLOADS / "field/library_ops.py"
 # By program and case: the tool, the kind and the kernel. The line is marked with the case's name, as are
 # both sides of a race where either may come first.
 PLANTED = {
@@ -34,7 +35,7 @@ PLANTED = {
     "more_bugs mapped_past_end": "memcheck out_of_bounds scale",
     "more_bugs variable_past_end": "memcheck out_of_bounds raise_table",
     "more_bugs half_written": "initcheck uninitialized scale",
-    "more_bugs copy_past_end": "memcheck api_error",
+    "more_bugs copy_past_end": "memcheck out_of_bounds",
     "more_bugs into_neighbour": "memcheck out_of_bounds scale",
     "more_bugs copy_into_padding": "memcheck out_of_bounds",
     "more_bugs managed_into_neighbour": "memcheck out_of_bounds scale",
@@ -46,11 +47,47 @@ PLANTED = {
     "more_bugs warp_race": "racecheck shared_race warp_sum",
     "more_bugs divergent_barrier": "synccheck bad_sync half_barrier",
     "more_bugs two_writers": "streamcheck stream_race scale",
+    "races lost_update": "racecheck global_race add_up",
+    "races cleared_in_kernel": "racecheck global_race clear_and_add",
+    "races reversed_in_place": "racecheck global_race reverse_rows",
+    "races partial_sum": "synccheck bad_sync sum_lanes",
+    "races wrong_vote": "synccheck bad_sync vote",
+    "races wrong_shuffle": "synccheck bad_sync shuffle",
+    "races half_overflow": "nancheck nan narrow",
+    "races bulk_past_end": "memcheck out_of_bounds store_in_bulk",
+    "races map_past_end": "memcheck out_of_bounds",
+    "races refilled_early": "streamcheck host_race",
+    "races printed_early": "streamcheck host_race",
+    "races unfilled_slice": "initcheck uninitialized twice",
 }
-PADDED = ["into_neighbour", "copy_into_padding", "managed_into_neighbour", "memset_into_padding"]
-PADDING = ["--padding", "32"]
+# The tool, the kind, and words of the line.
+SLIPS = {
+    "second_barrier": ("racecheck", "shared_race", "A[y][x] ="),
+    "halo": ("memcheck", "out_of_bounds", "void halo"),
+    "next_buffer": ("memcheck", "out_of_bounds", "void twice"),
+    "shared_elements": ("memcheck", "out_of_bounds", "void dynamic"),
+    "elements_not_bytes": ("initcheck", "uninitialized", "void twice"),
+    "host_pointer": ("memcheck", "out_of_bounds", "void twice"),
+    "too_many_threads": ("memcheck", "api_error", "<<<1, 4096>>>"),
+    "no_atomic": ("racecheck", "global_race", "void total"),
+    "in_place": ("racecheck", "global_race", "void smooth"),
+    "inactive_lane": ("synccheck", "bad_sync", "void half_shuffle"),
+    "nan": ("nancheck", "nan", "void softmax"),
+    "read_early": ("streamcheck", "host_race", "pinned[9]"),
+}
+# The operator, the pass and the step.
+NANS = {
+    "overflow": ("aten::matmul", "forward", 4),
+    "log_zero": ("aten::log", "forward", 4),
+    "masked_row": ("aten::softmax", "forward", 4),
+    "sqrt_zero": ("SqrtBackward0", "backward", 4),
+    "compiled": ("Torch-Compiled Region", "forward", 4),
+    "graph": ("aten::div", "forward", None),
+    "narrow_float": ("aten::to", "forward", 4),
+}
 CLEAN = ["bugs clean_barrier", "bugs clean_fence", "kernels 1", "libraries"]
 CLEAN += [f"more_bugs clean_{what}" for what in ("memory", "variable", "graph", "streams")]
+CLEAN += [f"races clean_{what}" for what in ("kernels", "half", "copies", "peer", "context_event")]
 
 
 def marked(file, case):
@@ -69,7 +106,7 @@ def check(gpuwhy, tool, *program, status, options=()):
 @pytest.mark.parametrize("case", PLANTED)
 def test_a_planted_error_is_found_at_its_line_and_nothing_else(gpuwhy, built, case):
     (program, name), (tool, kind, *kernel) = case.split(), PLANTED[case].split()
-    errors = check(gpuwhy, tool, built[program], name, status=1, options=PADDING if name in PADDED else [])
+    errors = check(gpuwhy, tool, built[program], name, status=1)
     found = {(e["kind"], (e["kernel"] or "").split("<")[0], e["file"], e["line"]) for e in errors}
     assert found and found <= {(kind, "".join(kernel), *place) for place in marked(f"{program}.cu", name)}
 
@@ -90,9 +127,48 @@ def test_memcheck_raises_no_alarm_in_pytorch(gpuwhy, models, job):
     assert check(gpuwhy, "memcheck", *models, job, "--steps", 1, status=0, options=options) == []
 
 
-def test_padding_raises_no_alarm(gpuwhy, built, models):
-    assert check(gpuwhy, "memcheck", built["more_bugs"], "clean_memory", status=0, options=PADDING) == []
-    assert check(gpuwhy, "memcheck", *models, "decode", "--steps", 1, status=0, options=PADDING) == []
+@pytest.mark.parametrize("job", ["train", "convnet", "decode_graph", "compiled"])
+def test_nancheck_raises_no_alarm_in_pytorch(gpuwhy, models, job):
+    assert check(gpuwhy, "nancheck", *models, job, "--steps", 1, status=0) == []
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_library_code_raises_no_alarm(gpuwhy, tool):
+    assert check(gpuwhy, tool, sys.executable, LIBRARY_OPS, status=0) == []
+
+
+@pytest.mark.parametrize("case", SLIPS)
+def test_an_everyday_slip_is_found_at_its_line(gpuwhy, built, case):
+    tool, kind, words = SLIPS[case]
+    gpuwhy.record(built["slips"], case, command="check", options=["--tool", tool], status=1)
+    first = gpuwhy.report()["errors"][0]
+    assert first["kind"] == kind and words in (WORKLOADS / "field/slips.cu").read_text().splitlines()[first["line"] - 1]
+
+
+@pytest.mark.parametrize("options", [[], ["--keep-allocator"]])
+def test_a_store_into_the_next_tensor_is_found(gpuwhy, options):
+    (error,) = check(gpuwhy, "memcheck", sys.executable, LIBRARY_OPS, "neighbour", status=1, options=options)
+    assert (error["kind"], error["kernel"]) == ("out_of_bounds", "fill") and "past a 4,096-byte" in error["message"]
+
+
+def test_a_tensor_in_a_graph_has_its_own_bounds(gpuwhy):
+    program, options = [sys.executable, WORKLOADS / "graph_overrun.py"], ["--keep-allocator"]
+    (error,) = check(gpuwhy, "memcheck", *program, status=1, options=options)
+    assert {(error["file"], error["line"])} == marked("graph_overrun.py", "graph_overrun")
+    assert check(gpuwhy, "memcheck", *program, "fixed", status=0, options=options) == []
+
+
+@pytest.mark.parametrize("case", NANS)
+def test_a_planted_nan_is_traced_to_its_origin(gpuwhy, case):
+    first = check(gpuwhy, "nancheck", sys.executable, WORKLOADS / "nans.py", case, status=1)[0]
+    ((_, line),) = marked("nans.py", case)
+    assert (first["operator"].split(": ")[0], first["pass"], first["step"]) == NANS[case]
+    assert (first["kind"], first["origin"]) == ("nan", f"nans.py:{line}") and first["kernel"]
+
+
+@pytest.mark.parametrize("case", ["clean_masks", "clean_scaler"])
+def test_intended_infinities_raise_no_alarm(gpuwhy, case):
+    assert check(gpuwhy, "nancheck", sys.executable, WORKLOADS / "nans.py", case, status=0) == []
 
 
 def test_a_failed_capture_suggests_the_allocator(gpuwhy, models):

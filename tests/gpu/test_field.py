@@ -73,7 +73,10 @@ def test_a_job_that_fails_ends_as_it_does_bare_and_is_recorded(in_turn, job):
             # A fault leaves the work in flight unfinished.
             summary = gpuwhy.stats("summary")
             assert summary["trust"]["records_lost"] == 0
-            assert "fault" in [error["kind"] for error in gpuwhy.report()["errors"]]
+            report = gpuwhy.report()
+            (fault,) = report["errors"]
+            line = (FIELD / "jobs.py").read_text().splitlines()[fault["line"] - 1]
+            assert (fault["kind"], report["findings"]) == ("fault", []) and "table(" in line
         else:
             summary = gpuwhy.assert_whole()
             assert gpuwhy.report()["errors"][0]["memory"]["growth"]["keeps_graphs"]

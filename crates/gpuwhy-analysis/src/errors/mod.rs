@@ -170,7 +170,8 @@ fn fold(errors: impl Iterator<Item = GpuError>) -> Vec<GpuError> {
             (kernel, at.file.clone(), at.line, at.offset.filter(|_| at.line.is_none()), at.origin.clone())
         };
         // One store that lacks an atomic races with each load and store of its word.
-        let others = found.related.iter().filter(|other| other.role == error::OTHER && found.kind != error::GLOBAL_RACE);
+        let others =
+            found.related.iter().filter(|other| other.role == error::OTHER && found.kind != error::GLOBAL_RACE);
         let others: Vec<_> = others.map(|other| key(&other.place)).collect();
         let message = error::is_told_by_message(&found.kind).then(|| found.message.clone());
         let index = *known.entry((found.kind.clone(), key(&found.place), others, message)).or_insert(folded.len());

@@ -159,8 +159,7 @@ impl<'a> Sites<'a> {
         let open = operators.open_at(moments.iter().copied());
         let (sources, launches) = (sources(scope, &moments, &open), next_launches(trace, &moments));
         let marked = innermost_at(trace, |it| activity_of_span(trace, it) != Activity::Other, moments.iter().copied());
-        let is_autograd =
-            Vec::from_iter(trace.threads.iter().map(|it| crate::index::origins::is_autograd(trace, it)));
+        let is_autograd = Vec::from_iter(trace.threads.iter().map(|it| crate::index::origins::is_autograd(trace, it)));
         // A snapshot has no threads, and there only the backward pass runs without Python's frames.
         let lacks_threads = trace.calls.is_empty() && trace.spans.is_empty() && events().any(|it| it.stack.is_some());
 

@@ -41,8 +41,7 @@ columns!(RegionRow<'_> {
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
     let found = Regions::new(scope).rows(scope.work());
-    let message =
-        "no work is in a compiled region. torch.profiler and `gpuwhy run` record those of torch.compile";
+    let message = "no work is in a compiled region. torch.profiler and `gpuwhy run` record those of torch.compile";
     let note = found.is_empty().then(|| Hint::NotRecorded.with(message));
     let rows = Rows::new(found, |c| {
         let places = [c.source.optional(), c.graph_break.optional(), c.eager_operators.optional()];

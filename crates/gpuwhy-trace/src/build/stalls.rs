@@ -31,7 +31,8 @@ impl TraceBuilder {
         for row in &batch.errors {
             let [kind, role, message, kernel, function] =
                 [row.kind, row.role, row.message, row.kernel, row.function].map(|text| source.text(text));
-            let [pass, module, operator, tensor] = [row.pass, row.module, row.operator, row.tensor].map(|text| source.text(text));
+            let [pass, module, operator, tensor] =
+                [row.pass, row.module, row.operator, row.tensor].map(|text| source.text(text));
             let thread = [row.thread_x, row.thread_y, row.thread_z];
             let place = ErrorLocation {
                 process,
@@ -45,7 +46,11 @@ impl TraceBuilder {
                 instruction: row.offset.map(|offset| (row.cubin, function, offset)),
                 block_and_thread: row.block_x.map(|x| ([x, row.block_y, row.block_z], thread)),
                 stack: self.stack(process, row.python_stack, row.native_stack),
- step: row.step, pass, module, operator, tensor,
+                step: row.step,
+                pass,
+                module,
+                operator,
+                tensor,
             };
             self.trace.errors.push(place);
         }

@@ -103,15 +103,7 @@ impl Args {
             stacks: Stacks::All,
             tensors: if follows_tensors { Tensors::All } else { Tensors::None },
             memory_bytes: MEMORY_BYTES,
-            check: Some(CheckSettings {
-                tool,
-                finds_leaks,
-                padding: padding.into(),
-                library,
-                ptxas,
-                cache,
-                filter,
-            }),
+            check: Some(CheckSettings { tool, finds_leaks, padding: padding.into(), library, ptxas, cache, filter }),
             ..Settings::default()
         })
     }

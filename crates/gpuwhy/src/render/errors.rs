@@ -27,7 +27,8 @@ fn thread(place: &ErrorSite) -> Option<String> {
 
 /// `step 12, backward pass, module Linear_3, operator aten::linear`.
 fn during(place: &ErrorSite) -> Option<String> {
-    let pass = |pass: &String| if pass == "optimizer" { "the optimizer".to_owned() } else { format!("the {pass} pass") };
+    let pass =
+        |pass: &String| if pass == "optimizer" { "the optimizer".to_owned() } else { format!("the {pass} pass") };
     let parts = [
         place.step.map(|step| format!("step {}", units::number(step))),
         place.pass.as_ref().map(pass),

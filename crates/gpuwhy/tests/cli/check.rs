@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{Sandbox, column, stand_in, text};
 
-const TOOLS: [&str; 6] = ["memcheck --leak-check full", "initcheck", "racecheck", "synccheck", "streamcheck", "nancheck"];
+const TOOLS: [&str; 6] =
+    ["memcheck --leak-check full", "initcheck", "racecheck", "synccheck", "streamcheck", "nancheck"];
 
 fn script(sandbox: &Sandbox, name: &str, body: &str) {
     std::fs::write(sandbox.path(name), format!("#!/bin/sh\n{body}\n")).unwrap();
@@ -143,7 +144,9 @@ fn a_tensor_of_the_caching_allocator_has_its_own_bounds() {
     let (_, said, _) = check(&Sandbox::new(), "--keep-allocator", "tensor");
     assert!(said.contains("4 bytes past a 512-byte tensor allocated at"), "{said}");
     // A graph may go on using what was a tensor during its capture.
-    for (case, kinds) in [("tensor:freed:mended", json!(["use_after_free"])), ("tensor:captured:freed:mended", json!([]))] {
+    for (case, kinds) in
+        [("tensor:freed:mended", json!(["use_after_free"])), ("tensor:captured:freed:mended", json!([]))]
+    {
         let (_, said, report) = check(&Sandbox::new(), "--keep-allocator", case);
         assert_eq!(column(&report["errors"], "kind"), kinds, "{said}");
     }
@@ -188,7 +191,8 @@ fn the_host_must_wait_for_a_copy_before_it_uses_the_buffer() {
 #[test]
 fn a_crash_of_the_programs_own_still_reaches_its_handler_or_kills_it() {
     let status = |case| command(&Sandbox::new(), "--tool streamcheck", case).output().unwrap().status;
-    let own_handler = command(&Sandbox::new(), "--tool streamcheck --error-exitcode 0", "pinned:mended:crash:own_handler").output();
+    let own_handler =
+        command(&Sandbox::new(), "--tool streamcheck --error-exitcode 0", "pinned:mended:crash:own_handler").output();
     assert_eq!(own_handler.unwrap().status.code(), Some(5));
     assert!(!status("pinned:mended:crash").success());
 }
@@ -218,8 +222,7 @@ fn a_nan_is_traced_to_the_kernel_that_overflowed_and_an_integer_is_none() {
 #[test]
 fn a_driver_that_ignores_the_padding_shrinks_no_buffer() {
     let sandbox = Sandbox::new();
-    let output =
-        command(&sandbox, "", "neighbour:mended").env("STAND_IN_KEEPS_SIZES", "1").output().unwrap();
+    let output = command(&sandbox, "", "neighbour:mended").env("STAND_IN_KEEPS_SIZES", "1").output().unwrap();
     let said = text(&output.stderr);
     assert!(output.status.success() && said.contains("got no padding"), "{said}");
 }

@@ -115,6 +115,17 @@ fn a_fault_is_recorded_even_if_the_program_aborts_at_once() {
 }
 
 #[test]
+fn a_run_that_faulted_gets_no_advice_on_speed() {
+    let findings = |ending: &str| {
+        let sandbox = Sandbox::new();
+        sandbox.run("-o out", &format!("init {} {ending}", "launch:k:1000 sync sleep:5 ".repeat(12))).output().unwrap();
+        sandbox.json("report out.gpuwhy")["findings"].as_array().unwrap().len()
+    };
+    assert!(findings("") > 0);
+    assert_eq!(findings("fault:wild sync"), 0);
+}
+
+#[test]
 fn kernels_before_the_last_sync_are_never_unfinished_even_without_times() {
     for ending in ["exit".to_owned(), format!("raise:{SIGKILL}")] {
         let sandbox = Sandbox::new();

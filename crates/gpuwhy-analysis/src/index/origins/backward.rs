@@ -29,8 +29,7 @@ impl BackwardPasses {
         if !starts_pass.contains(&true) {
             return Self::default();
         }
-        let is_autograd: Vec<bool> =
-            trace.threads.iter().map(|thread| super::is_autograd(trace, thread)).collect();
+        let is_autograd: Vec<bool> = trace.threads.iter().map(|thread| super::is_autograd(trace, thread)).collect();
         let mut changes: Vec<Vec<Change>> = vec![Vec::new(); trace.processes.len()];
         let mut waiting: Vec<Option<Id<Thread>>> = vec![None; trace.processes.len()];
         for (id, call) in trace.calls.with_ids().filter(|(_, call)| !is_autograd[call.thread.index()]) {

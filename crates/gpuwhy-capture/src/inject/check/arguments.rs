@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::memory::{Event, Rows};
 use super::{Checker, calls};
 use crate::format::CallClass;
-use crate::nvidia::sanitizer::{Copy3d, CallData, TensorMapArguments};
+use crate::nvidia::sanitizer::{CallData, Copy3d, TensorMapArguments};
 
 const NON_BLOCKING: u32 = 1;
 
@@ -17,7 +17,8 @@ pub fn slice_rows(data: CallData, call: &str) -> Option<[u64; 2]> {
     let is_3d = matches!(call, "cuMemcpy3D" | "cuMemcpy3DAsync" | "cuMemcpy3DPeer" | "cuMemcpy3DPeerAsync");
     // SAFETY: each takes a description first, and the two kinds of those have their heights in the same places.
     unsafe {
-        let copy = is_3d.then(|| data.parameters().read()).filter(|&copy| copy != 0).map(|at| Copy3d::at(at as *const u8))?;
+        let copy =
+            is_3d.then(|| data.parameters().read()).filter(|&copy| copy != 0).map(|at| Copy3d::at(at as *const u8))?;
         Some([copy.source_height(), copy.target_height()])
     }
 }
@@ -51,7 +52,9 @@ impl Checker {
                 // SAFETY: the call has written the new stream there, and its flags fill half of the next word.
                 let (stream, flags) =
                     unsafe { (*(argument(0) as *const usize), *data.parameters().add(1).cast::<u32>()) };
-                self.api.stream_handle(context, stream).map(|handle| Event::StreamCreated(handle, flags & NON_BLOCKING != 0))
+                self.api
+                    .stream_handle(context, stream)
+                    .map(|handle| Event::StreamCreated(handle, flags & NON_BLOCKING != 0))
             }
             "cuEventQuery" | "cuEventSynchronize" => Some(Event::Reached(argument(0))),
             // It fails unless both events have been reached.

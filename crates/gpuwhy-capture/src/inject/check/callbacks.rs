@@ -136,7 +136,8 @@ impl Checker {
         };
         let (context, padding) = (data.context(), self.padding_of(data.bytes()));
         let holds_tensors = memory == Memory::Device && tensors::is_in_allocator();
-        let about = About { memory, context, padding, stack, is_owned: call.allocates, holds_tensors, ..About::default() };
+        let about =
+            About { memory, context, padding, stack, is_owned: call.allocates, holds_tensors, ..About::default() };
         Some(Event::Allocated(data.address(), data.bytes() - padding, about, stream))
     }
 

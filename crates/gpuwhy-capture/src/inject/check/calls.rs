@@ -89,10 +89,31 @@ fn kind_of(name: &str) -> Kind {
     let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
     Kind {
         holds_lock: has(&["Launch", "CtxDestroy", "CtxRelease", "CtxReset", "DeviceReset"]),
-        needs_stack: has(&["Launch", "lloc", "Free", "Memcpy", "Memset", "MemMap", "Unmap", "SetAccess", "Register", "TensorMap"]),
+        needs_stack: has(&[
+            "Launch",
+            "lloc",
+            "Free",
+            "Memcpy",
+            "Memset",
+            "MemMap",
+            "Unmap",
+            "SetAccess",
+            "Register",
+            "TensorMap",
+        ]),
         allocates: has(&["lloc", "MemMap", "MemSetAccess"]),
         orders_all: name.contains("Memcpy") && name.contains("Peer") && !name.contains("Async"),
-        ends_watch: has(&["HostFunc", "Callback", "GraphLaunch", "FreeHost", "egister", "Semaphore", "Reset", "CtxDestroy", "CtxRelease"]),
+        ends_watch: has(&[
+            "HostFunc",
+            "Callback",
+            "GraphLaunch",
+            "FreeHost",
+            "egister",
+            "Semaphore",
+            "Reset",
+            "CtxDestroy",
+            "CtxRelease",
+        ]),
     }
 }
 
@@ -140,7 +161,11 @@ impl Checker {
             kind.ends_watch.then(host_races::stop_watching);
         }
         // An operator that nancheck scans has one stack for all its launches.
-        let stack = if kind.needs_stack && !operators::is_in_one() { self.take_stack(data.name() as usize) } else { Stack::default() };
+        let stack = if kind.needs_stack && !operators::is_in_one() {
+            self.take_stack(data.name() as usize)
+        } else {
+            Stack::default()
+        };
         CALLS.with_borrow_mut(|calls| calls.outermost = (kind, stack));
         if kind.holds_lock {
             HELD.with_borrow_mut(|held| _ = held.get_or_insert_with(|| lock(&self.state)));

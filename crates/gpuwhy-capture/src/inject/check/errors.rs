@@ -86,8 +86,13 @@ impl Errors {
         self.is_context_dead |= self.has_faulted;
         // Other messages differ only in their offsets.
         let message = if error::is_told_by_message(found.kind) { found.message.clone() } else { String::new() };
-        let repeats = |&(role, at): &(_, Location)| (role, Location { block_and_thread: None, during: During::default(), ..at });
-        match *self.known.entry((found.kind, message, found.locations.iter().map(repeats).collect())).or_insert(self.list.len()) {
+        let repeats =
+            |&(role, at): &(_, Location)| (role, Location { block_and_thread: None, during: During::default(), ..at });
+        match *self
+            .known
+            .entry((found.kind, message, found.locations.iter().map(repeats).collect()))
+            .or_insert(self.list.len())
+        {
             index if index < self.list.len() => self.list[index].count += 1,
             _ => self.list.push(found),
         }
@@ -145,7 +150,11 @@ impl Errors {
                     thread_z,
                     python_stack: location.stack.python,
                     native_stack: location.stack.native,
- step, pass, module, operator, tensor,
+                    step,
+                    pass,
+                    module,
+                    operator,
+                    tensor,
                 });
             }
         }

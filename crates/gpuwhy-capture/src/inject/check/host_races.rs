@@ -64,11 +64,14 @@ impl State {
         if self.copies.watched.is_empty() {
             return;
         }
-        let is_done = |number| self.copies.watched.iter().any(|it| it.number == number && self.order.host_follows(it.stamp));
+        let is_done =
+            |number| self.copies.watched.iter().any(|it| it.number == number && self.order.host_follows(it.stamp));
         traps::lift(|number, _| is_done(number));
         for sprung in traps::take_sprung() {
             let is_its = |copy: &&Copy| copy.number == sprung.trap && copy.bytes.contains(&sprung.address);
-            let Some(Copy { place, buffer, is_download, .. }) = self.copies.watched.iter().find(is_its) else { continue };
+            let Some(Copy { place, buffer, is_download, .. }) = self.copies.watched.iter().find(is_its) else {
+                continue;
+            };
             let message = wording::host_race(sprung.is_write || !is_download, *is_download, sprung.address, buffer);
             let found = Error::new(error::HOST_RACE, message, Location { stack: sprung.stack, ..Location::default() });
             self.errors.add_from_host(found.with(error::OTHER, *place).in_buffer(buffer));

@@ -107,7 +107,10 @@ impl Checker {
         let log = if is_nancheck { on_host(layout::SIGHTINGS * size_of::<Sighting>())? } else { 0 };
         let addresses = [
             mailbox,
-            zeros(follows_threads || is_nancheck, if is_nancheck { layout::VALUE_CELLS_BYTES } else { layout::CELLS_BYTES })?,
+            zeros(
+                follows_threads || is_nancheck,
+                if is_nancheck { layout::VALUE_CELLS_BYTES } else { layout::CELLS_BYTES },
+            )?,
             zeros(follows_threads, layout::THREADS_BYTES)?,
             zeros(tool == Tool::Racecheck, layout::GLOBAL_CELLS_BYTES)?,
             zeros(follows_threads, layout::MARKS_BYTES)?,
@@ -133,7 +136,8 @@ impl Checker {
             table.address = self.api.allocate(stream.context, 8 + table.room * size_of::<layout::Entry>(), false)?;
         }
         (table.changes, table.count) = (Some(state.changes), entries.len());
-        let version = if self.settings.tool.follows_threads() || is_nancheck { state.changes } else { state.allocations.version };
+        let version =
+            if self.settings.tool.follows_threads() || is_nancheck { state.changes } else { state.allocations.version };
         let words = [&[u64::from(version) << 32 | entries.len() as u64], entries.as_flattened()].concat();
         self.api.upload(table.address, &words, stream.handle)
     }
@@ -144,7 +148,9 @@ impl Checker {
             let name = || self.recorder.intern(&unsafe { text(data.name()) });
             match is_node || operators::is_in_one() {
                 true => state.checked += 1,
-                false => state.errors.not_modelled("NCCL's kernels, and libraries' outside PyTorch's operators", name()),
+                false => {
+                    state.errors.not_modelled("NCCL's kernels, and libraries' outside PyTorch's operators", name())
+                }
             }
             return Ok(());
         }
@@ -281,7 +287,8 @@ impl Checker {
             state.count_reports();
             state.contexts.remove(&context);
             state.nans.forget_context(context);
-            let segments = state.segments.all.iter().filter(|(_, owner)| **owner == context).map(|(segment, _)| segment);
+            let segments =
+                state.segments.all.iter().filter(|(_, owner)| **owner == context).map(|(segment, _)| segment);
             Vec::from_iter(segments).iter().for_each(|segment| state.segments.all.clear(segment));
             self.report_leaks(state, Some(context));
             Ok(())

@@ -82,13 +82,26 @@ impl Transfer {
     pub fn new(what: &'static str, stream: Stream, to: Rows) -> Transfer {
         let stack = calls::current().1;
         let (is_in_graph, is_to_host, is_atomic, blocks, slice_rows) = Default::default();
-        Transfer { what, stream, stack, from: None, to, slices: 1, slice_rows, is_in_graph, is_to_host, is_atomic, blocks }
+        Transfer {
+            what,
+            stream,
+            stack,
+            from: None,
+            to,
+            slices: 1,
+            slice_rows,
+            is_in_graph,
+            is_to_host,
+            is_atomic,
+            blocks,
+        }
     }
 
     /// Those whose places are known.
     fn each_slice(self) -> impl Iterator<Item = Transfer> {
         let [from_rows, to_rows] = self.slice_rows.unwrap_or_default();
-        let moved = |rows: Rows, by: u64| Rows { start: rows.start.saturating_add(by.saturating_mul(rows.pitch)), ..rows };
+        let moved =
+            |rows: Rows, by: u64| Rows { start: rows.start.saturating_add(by.saturating_mul(rows.pitch)), ..rows };
         (0..if self.slice_rows.is_some() { self.slices } else { 1 }).map(move |slice| Transfer {
             from: self.from.map(|from| moved(from, slice * from_rows)),
             to: moved(self.to, slice * to_rows),
@@ -139,7 +152,9 @@ impl Checker {
                 Event::Tensor(start, bytes, about) => state.add_tensor(start, start + bytes, about),
                 Event::TensorFreed(start, stack) => state.free_tensor(start, stack),
                 Event::Capture(begins) => state.capture(begins),
-                Event::TensorMap(rows, stack) => state.judge_extent("A map for tensor (TMA) copies reaches", rows, stack),
+                Event::TensorMap(rows, stack) => {
+                    state.judge_extent("A map for tensor (TMA) copies reaches", rows, stack)
+                }
                 Event::Transfer(transfer) => self.transferred(state, transfer)?,
                 Event::GraphLaunched => state.changes += u32::from(self.settings.tool.follows_threads()),
                 Event::StreamCreated(handle, is_non_blocking) => state.order.stream_created(handle, is_non_blocking),

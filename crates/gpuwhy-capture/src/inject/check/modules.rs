@@ -175,7 +175,9 @@ impl Checker {
             (!data.cubin().is_null()).then(|| unsafe { std::slice::from_raw_parts(data.cubin(), data.bytes()) });
         let (Some(bytes), tool) = (bytes, self.settings.tool) else { return };
         let parse = || Cubin::parse(bytes, tool);
-        let Some(cubin) = (if tool == Tool::Nancheck { Self::patches_for_nans(parse) } else { parse() }) else { return };
+        let Some(cubin) = (if tool == Tool::Nancheck { Self::patches_for_nans(parse) } else { parse() }) else {
+            return;
+        };
         let has_bulk_patches = match self.patch(data, cubin.architecture) {
             Ok(has_all) => has_all,
             Err(cause) => return self.stop(&cause),
@@ -186,7 +188,8 @@ impl Checker {
             // Without it an error has its offset, and no line.
             let _ = std::fs::write(path, bytes);
         }
-        let module = Arc::new(Module { handle: data.module(), cubin, checksum, places: Mutex::default(), has_bulk_patches });
+        let module =
+            Arc::new(Module { handle: data.module(), cubin, checksum, places: Mutex::default(), has_bulk_patches });
         if !module.cubin.variables.is_empty() {
             lock(&self.modules.unplaced).push((module.clone(), data.context()));
             HAS_LOADED.set(true);

@@ -58,7 +58,11 @@ pub fn block(start: u64, bytes: i64) {
     let stack = checker.take_stack(block as *const () as usize + usize::from(bytes < 0));
     let asked = ASKED.get().filter(|asked| (1..=size).contains(asked)).unwrap_or(size);
     let about = About { memory: Memory::Tensor, padding: size - asked, stack, ..About::default() };
-    lock(&checker.events).push(if bytes < 0 { Event::TensorFreed(start, stack) } else { Event::Tensor(start, asked, about) });
+    lock(&checker.events).push(if bytes < 0 {
+        Event::TensorFreed(start, stack)
+    } else {
+        Event::Tensor(start, asked, about)
+    });
 }
 
 impl State {
@@ -76,7 +80,8 @@ impl State {
 
     pub(super) fn free_tensor(&mut self, start: u64, stack: Stack) {
         let Segments { captures, captured_version, .. } = self.segments;
-        let is_gone = |it: &&Buffer| it.about.memory == Memory::Tensor && !it.about.is_kept && it.born > captured_version;
+        let is_gone =
+            |it: &&Buffer| it.about.memory == Memory::Tensor && !it.about.is_kept && it.born > captured_version;
         if captures == 0 && self.allocations.at_or_below(start).filter(is_gone).is_some_and(|it| it.start == start) {
             self.allocations.remove(start, |about| about.freed_by = stack);
             self.changes += 1;
@@ -88,7 +93,8 @@ impl State {
         self.segments.all.clear(&segment);
         // One that has grown beyond this piece of an expandable segment may still hold a live tensor.
         let is_within = |it: &&Buffer| segment.start <= it.start && it.end <= segment.end;
-        for gone in Vec::from_iter(self.allocations.overlapping(segment.start, segment.end).filter(is_within).copied()) {
+        for gone in Vec::from_iter(self.allocations.overlapping(segment.start, segment.end).filter(is_within).copied())
+        {
             self.allocations.remove(gone.start, |about| about.freed_by = stack);
         }
         self.changes += 1;

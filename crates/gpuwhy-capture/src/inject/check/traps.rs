@@ -59,7 +59,11 @@ fn has_handler() -> bool {
         let mut now: libc::sigaction = std::mem::zeroed();
         libc::sigaction(libc::SIGSEGV, std::ptr::null(), &mut now);
         let sa_sigaction = on_fault as *const () as usize;
-        let ours = libc::sigaction { sa_sigaction, sa_flags: libc::SA_SIGINFO | now.sa_flags & (libc::SA_ONSTACK | libc::SA_NODEFER), ..now };
+        let ours = libc::sigaction {
+            sa_sigaction,
+            sa_flags: libc::SA_SIGINFO | now.sa_flags & (libc::SA_ONSTACK | libc::SA_NODEFER),
+            ..now
+        };
         now.sa_sigaction == sa_sigaction
             || (EARLIER.set(now).is_ok() && libc::sigaction(libc::SIGSEGV, &ours, std::ptr::null_mut()) == 0)
     }
@@ -89,8 +93,8 @@ pub fn take_sprung() -> Vec<Sprung> {
 
 #[cfg(target_arch = "x86_64")]
 fn interrupted(context: &libc::ucontext_t) -> (Registers, bool) {
-    let [instruction, stack, frame, error] =
-        [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP, libc::REG_ERR].map(|it| context.uc_mcontext.gregs[it as usize] as u64);
+    let [instruction, stack, frame, error] = [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP, libc::REG_ERR]
+        .map(|it| context.uc_mcontext.gregs[it as usize] as u64);
     (Registers { instruction, stack, frame, link: 0 }, error & 2 != 0)
 }
 
@@ -144,7 +148,8 @@ unsafe extern "C" fn on_fault(signal: c_int, about: *mut libc::siginfo_t, contex
         let is_ours = code == ACCESS_DENIED && guard(false, || spring((*about).si_addr() as u64, &*context.cast()));
         *libc::__errno_location() = errno;
         let Some(earlier) = EARLIER.get().filter(|_| !is_ours) else { return };
-        if earlier.sa_flags & libc::SA_RESETHAND != 0 || [libc::SIG_DFL, libc::SIG_IGN].contains(&earlier.sa_sigaction) {
+        if earlier.sa_flags & libc::SA_RESETHAND != 0 || [libc::SIG_DFL, libc::SIG_IGN].contains(&earlier.sa_sigaction)
+        {
             // A fault comes again by itself, but a signal that was sent does not.
             libc::sigaction(signal, earlier, std::ptr::null_mut());
             if code <= 0 {

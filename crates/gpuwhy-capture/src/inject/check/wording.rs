@@ -193,8 +193,12 @@ pub fn of_report(report: &Report, site: &Site, allocations: &Allocations<About>)
             let own_verb = if verb == "atomic" { "changes atomically" } else { "reads" };
             let (first, second, verb) = if writes { (here, other, other_verb) } else { (other, here, own_verb) };
             let message = match is_apart {
-                true => format!("One thread writes global memory that a thread of another block {verb}, and nothing orders the blocks"),
-                false => format!("One thread writes global memory that another of its block {verb}, with no barrier between them"),
+                true => format!(
+                    "One thread writes global memory that a thread of another block {verb}, and nothing orders the blocks"
+                ),
+                false => format!(
+                    "One thread writes global memory that another of its block {verb}, with no barrier between them"
+                ),
             };
             let remedy = "Use atomics, or write to a buffer of its own";
             Error::new(error::GLOBAL_RACE, format!("{message}. {remedy}"), first).with(error::OTHER, second)

@@ -50,7 +50,9 @@ static MAKE_TENSOR: OnceLock<EmptyStrided> = OnceLock::new();
 static HAS_TRIED: AtomicBool = AtomicBool::new(false);
 
 pub fn attach(recorder: &Recorder) {
-    let Some(check) = recorder.settings.check.as_ref().filter(|_| recorder.settings.tensors != Tensors::None) else { return };
+    let Some(check) = recorder.settings.check.as_ref().filter(|_| recorder.settings.tensors != Tensors::None) else {
+        return;
+    };
     if !cfg!(target_arch = "x86_64") || HAS_TRIED.load(Relaxed) {
         return;
     }
@@ -181,7 +183,10 @@ impl Hook {
             // SAFETY: a value keeps its list and its tensors alive.
             unsafe {
                 let is_list = value.tag > inputs::INTEGER && (self.reader.is_list[0])(value);
-                for tensor in if is_list { inputs::elements(*value) } else { std::slice::from_ref(value) }.iter().filter(is_tensor) {
+                for tensor in if is_list { inputs::elements(*value) } else { std::slice::from_ref(value) }
+                    .iter()
+                    .filter(is_tensor)
+                {
                     self.add_tensor(tensor.payload, &mut found)?;
                 }
             }
@@ -202,11 +207,13 @@ impl Hook {
             }
             let at = record + self.reader.sequence_at + self.outputs_at.load(Relaxed);
             let [first, end, room] = [0, 8, 16].map(|offset| inputs::word(at + offset));
-            let count = end.checked_sub(first).filter(|bytes| bytes % size_of::<Value>() == 0 && end <= room)? / size_of::<Value>();
+            let count = end.checked_sub(first).filter(|bytes| bytes % size_of::<Value>() == 0 && end <= room)?
+                / size_of::<Value>();
             // PyTorch's own count vouches for the place.
             match count {
                 0 => Some(&[]),
-                _ => (count == (self.count_outputs)(record)).then(|| std::slice::from_raw_parts(first as *const Value, count)),
+                _ => (count == (self.count_outputs)(record))
+                    .then(|| std::slice::from_raw_parts(first as *const Value, count)),
             }
         }
     }

@@ -68,8 +68,15 @@ pub struct Function {
 }
 
 impl Function {
-    pub const UNKNOWN: Function =
-        Function { is_kernel: true, code_bytes: 0, shared_from: 0, shared_to: 1 << 18, frame_bytes: 0, fences: MAY_POLL, unseen: 0 };
+    pub const UNKNOWN: Function = Function {
+        is_kernel: true,
+        code_bytes: 0,
+        shared_from: 0,
+        shared_to: 1 << 18,
+        frame_bytes: 0,
+        fences: MAY_POLL,
+        unseen: 0,
+    };
 
     pub fn unseen(self) -> impl Iterator<Item = Unseen> {
         Unseen::ALL.into_iter().filter(move |kind| self.unseen >> *kind as u8 & 1 == 1)
@@ -157,8 +164,11 @@ impl Cubin {
                 let code = section.data().ok()?;
                 let own = Traits::of(code, architecture);
                 traits.push((name, own));
-                strong.extend((tool == Tool::Racecheck).then(|| (name.to_owned(), code::strong_offsets(code, architecture))));
-                shuffling.extend((tool == Tool::Synccheck && own.has_shuffle).then(|| (name.to_owned(), code.to_vec())));
+                strong.extend(
+                    (tool == Tool::Racecheck).then(|| (name.to_owned(), code::strong_offsets(code, architecture))),
+                );
+                shuffling
+                    .extend((tool == Tool::Synccheck && own.has_shuffle).then(|| (name.to_owned(), code.to_vec())));
             }
             let shared_to = shared.get(name).map_or(reserved, |&bytes| reserved.max(bytes as u32));
             let function = Function::of_code(section.data().ok()?, architecture);

@@ -121,7 +121,14 @@ impl<Place: Clone> Origins<Place> {
     }
 
     /// The work has written these kinds of value, having read those of `inputs`.
-    pub fn wrote(&mut self, work: Work, range: Range<u64>, kinds: u32, inputs: Causes<Place>, place: impl Fn() -> Place) {
+    pub fn wrote(
+        &mut self,
+        work: Work,
+        range: Range<u64>,
+        kinds: u32,
+        inputs: Causes<Place>,
+        place: impl Fn() -> Place,
+    ) {
         let nan = (kinds & IS_NAN != 0).then(|| match (inputs.nan, &inputs.infinity) {
             (Some(known), _) => known,
             (None, Some(infinity)) if !infinity.is_intended() && infinity.how != How::Unseen => {
@@ -241,7 +248,10 @@ mod tests {
         let (spreads, softmax) = (("add", FORWARD, IS_INFINITE), ("softmax", FORWARD, IS_NAN));
         let overflow = [("matmul", FORWARD, IS_INFINITE), spreads, softmax, ("loss", FORWARD, IS_NAN)];
         assert_eq!(verdicts(&overflow), [("matmul", How::Infinity, Some("softmax"))]);
-        assert_eq!(verdicts(&[("mask", FILL, IS_INFINITE), spreads, softmax]), [("softmax", How::NanFromInfinity, None)]);
+        assert_eq!(
+            verdicts(&[("mask", FILL, IS_INFINITE), spreads, softmax]),
+            [("softmax", How::NanFromInfinity, None)]
+        );
         assert_eq!(verdicts(&[("log", FORWARD, IS_INFINITE), spreads, ("softmax", FORWARD, 0)]), []);
     }
 

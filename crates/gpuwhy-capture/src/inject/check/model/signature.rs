@@ -20,7 +20,8 @@ pub fn pointers(mangled: &str) -> Vec<(usize, Option<Element>)> {
         }
     }
     // A pack or a type that depends on another may stand for any number of parameters.
-    let known = parameters.into_iter().take_while(|parameter| !parameter.contains("...") && !parameter.trim().is_empty());
+    let known =
+        parameters.into_iter().take_while(|parameter| !parameter.contains("...") && !parameter.trim().is_empty());
     let pointer = |(position, parameter): (usize, &str)| {
         let words = parameter.split(' ').filter(|word| !["", "const", "volatile", "restrict"].contains(word));
         let name = Vec::from_iter(words).concat().replace("const*", "*").replace("volatile*", "*");

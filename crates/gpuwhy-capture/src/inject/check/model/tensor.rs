@@ -45,7 +45,8 @@ impl Tensor {
     }
 
     pub fn span(&self) -> Range<u64> {
-        let reach = |all: u64, &(size, stride): &(u64, u64)| all.saturating_add(size.saturating_sub(1).saturating_mul(stride));
+        let reach =
+            |all: u64, &(size, stride): &(u64, u64)| all.saturating_add(size.saturating_sub(1).saturating_mul(stride));
         self.start..self.start.saturating_add(self.axes.iter().fold(1, reach).saturating_mul(self.element.bytes()))
     }
 

@@ -48,7 +48,9 @@ impl Types {
     }
 
     pub(super) fn set_tensors(&self, storages: &[(Range<u64>, Option<Element>)]) {
-        storages.iter().for_each(|(range, element)| self.set(range.clone(), Type { element: *element, is_tensor: true }));
+        storages
+            .iter()
+            .for_each(|(range, element)| self.set(range.clone(), Type { element: *element, is_tensor: true }));
     }
 
     pub fn freed(&self, range: &Range<u64>) {
@@ -56,7 +58,9 @@ impl Types {
     }
 
     pub fn entries(&self) -> Vec<Entry> {
-        let entry = |(range, it): (Range<u64>, &Type)| Some([range.start, range.end, 0, it.element? as u64, it.is_tensor.into()]);
+        let entry = |(range, it): (Range<u64>, &Type)| {
+            Some([range.start, range.end, 0, it.element? as u64, it.is_tensor.into()])
+        };
         lock(&self.memory).iter().filter_map(entry).collect()
     }
 }
@@ -64,7 +68,9 @@ impl Types {
 impl Checker {
     /// A module that an operator loads is PyTorch's own, or a library's that it calls. NCCL's kernels only move and add.
     pub(in crate::inject::check) fn patches_for_nans(cubin: impl FnOnce() -> Option<Cubin>) -> Option<Cubin> {
-        let is_nccl = |cubin: &Cubin| cubin.functions.keys().any(|name| name.contains("ncclDevKernel") || name.contains("ncclKernel"));
+        let is_nccl = |cubin: &Cubin| {
+            cubin.functions.keys().any(|name| name.contains("ncclDevKernel") || name.contains("ncclKernel"))
+        };
         (!operators::is_in_one()).then(cubin).flatten().filter(|cubin| !is_nccl(cubin))
     }
 
@@ -91,7 +97,9 @@ impl Checker {
         operators::launched(kernel);
         // SAFETY: that parameter is null, or points at a pointer to each of the kernel's arguments.
         let arguments = unsafe { data.parameters().add(arguments_at).read() } as *const usize;
-        let Some(memory) = (!pointers.is_empty() && !arguments.is_null()).then(crate::inject::memory::Checked::new).flatten() else {
+        let Some(memory) =
+            (!pointers.is_empty() && !arguments.is_null()).then(crate::inject::memory::Checked::new).flatten()
+        else {
             return;
         };
         self.with_state(|state| {

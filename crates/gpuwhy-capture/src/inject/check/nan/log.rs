@@ -19,13 +19,16 @@ impl Operation {
     fn found(&self, tensor: &Tensor, sighting: &Sighting) -> Found {
         // A graph that holds a whole step is launched once for each.
         let replay = self.sightings.div_ceil(self.scanned.len() as u64);
-        let replay = if self.is_in_graph { format!(", in launch {} of its graph", grouped(replay)) } else { String::new() };
+        let replay =
+            if self.is_in_graph { format!(", in launch {} of its graph", grouped(replay)) } else { String::new() };
         let during = During { step: self.moment.during.step.filter(|_| !self.is_in_graph), ..self.moment.during };
         let first = tensor.index_at(sighting.first).filter(|_| tensor.elements() > 1);
         let extent = match (first, sighting.count) {
             (None, _) => replay,
             (Some(index), 1) => format!(", at {index:?}{replay}"),
-            (Some(index), count) => format!(", where {} elements from {index:?} on are not finite{replay}", grouped(count)),
+            (Some(index), count) => {
+                format!(", where {} elements from {index:?} on are not finite{replay}", grouped(count))
+            }
         };
         Found {
             location: Location { kernel: self.kernel, stack: self.stack, during, ..Location::default() },
@@ -55,7 +58,8 @@ impl Operation {
                 let mut inputs = origins.causes(self.inputs.iter().map(Tensor::span));
                 // The search of the inputs overrules what is remembered of their addresses.
                 if kinds & IS_NAN != 0 {
-                    let (read, known) = (sighting.kinds >> INPUT_SHIFT, origins.causes(others.iter().map(Tensor::span)));
+                    let (read, known) =
+                        (sighting.kinds >> INPUT_SHIFT, origins.causes(others.iter().map(Tensor::span)));
                     let source = searched.get(sighting.cause as usize).filter(|_| read & IS_NAN != 0);
                     inputs.nan = origins.causes(source.iter().map(|source| source.span())).nan;
                     let unseen = || Found { tensor: source.unwrap_or(tensor).name(), extent: String::new(), ..found() };
@@ -82,7 +86,11 @@ impl Nans {
         let launch = self.launches.binary_search_by_key(&(sighting.work as u32), |launch| launch.0);
         let moment = launch.map(|at| self.launches[at].1).unwrap_or_default();
         let found = || {
-            let stack = if moment.forward_stack != 0 { Stack { python: moment.forward_stack, native: 0 } } else { site.place.stack };
+            let stack = if moment.forward_stack != 0 {
+                Stack { python: moment.forward_stack, native: 0 }
+            } else {
+                site.place.stack
+            };
             let location = site.at(sighting.pc, sighting.block, site.thread_index(sighting.thread));
             let element = Element::numbered(sighting.index).unwrap_or(Element::Float32);
             let [elements, first] = [sighting.end, sighting.first].map(|to| (to - sighting.start) / element.bytes());
@@ -110,7 +118,11 @@ impl Nans {
 impl Checker {
     fn word(&self, Verdict { origin, effect, outlasts_scaler }: Verdict<Found>) -> Error {
         let Found { tensor, extent, is_from_host, location } = &origin.place;
-        let subject = if location.during.operator.is_empty() || location.instruction.is_some() { "The kernel" } else { location.during.operator };
+        let subject = if location.during.operator.is_empty() || location.instruction.is_some() {
+            "The kernel"
+        } else {
+            location.during.operator
+        };
         let mut message = match origin.how {
             How::Nan if *is_from_host => format!("A NaN comes from the host into a {tensor} tensor{extent}"),
             How::Nan => format!("{subject} makes a NaN from finite inputs, in a {tensor} tensor{extent}"),
@@ -125,7 +137,9 @@ impl Checker {
             ),
         };
         if outlasts_scaler {
-            message += &format!(". The loss scaler has skipped {MOST_OVERFLOWS} steps in a row, so its scale is not the cause");
+            message += &format!(
+                ". The loss scaler has skipped {MOST_OVERFLOWS} steps in a row, so its scale is not the cause"
+            );
         }
         let place = |found: &Found| {
             let during = During { tensor: self.recorder.intern(&found.tensor), ..found.location.during };
@@ -151,7 +165,11 @@ impl Checker {
                     state.errors.not_modelled(wording::LOG_OVERRUN, "");
                 }
                 match sighting.site.checked_sub(1) {
-                    Some(site) => state.sites.get(site as usize).into_iter().for_each(|site| state.nans.follow_store(&sighting, site)),
+                    Some(site) => state
+                        .sites
+                        .get(site as usize)
+                        .into_iter()
+                        .for_each(|site| state.nans.follow_store(&sighting, site)),
                     None => state.nans.follow_scan(&sighting),
                 }
             }

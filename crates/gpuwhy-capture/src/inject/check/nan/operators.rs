@@ -89,8 +89,14 @@ pub struct Shared {
     enclosures: AtomicU64,
     /// By sequence number: that number, and the forward pass's stack and module.
     nodes: Mutex<FxHashMap<usize, (u32, u32, &'static str)>>,
-    /// Their names, and how many each class has.
-    modules: Mutex<(FxHashMap<Instance, &'static str>, FxHashMap<String, usize>)>,
+    modules: Mutex<Modules>,
+}
+
+#[derive(Default)]
+struct Modules {
+    names: FxHashMap<Instance, &'static str>,
+    /// By class.
+    counts: FxHashMap<String, usize>,
 }
 
 thread_local! {
@@ -131,7 +137,12 @@ pub fn begins(record: usize, name: &str, sequence: Option<u32>, is_node: bool, i
             };
             if name.starts_with("aten::") {
                 let name = keep();
-                thread.scanned = Some(inputs()).filter(|it| !it.has_wrapper).map(|inputs| Scanned { record, name, inputs, place: None });
+                thread.scanned = Some(inputs()).filter(|it| !it.has_wrapper).map(|inputs| Scanned {
+                    record,
+                    name,
+                    inputs,
+                    place: None,
+                });
                 checker.operator_begins(thread);
             } else if is_node || name.starts_with("CompiledFunction") || name.starts_with("Torch-Compiled Region") {
                 let name = keep();
@@ -187,7 +198,8 @@ impl Checker {
             moment.during.operator = name;
         }
         moment.work.is_backward = is_backward;
-        let made_by = |node| lock(&self.operators.nodes).get(&(node as usize % MOST_NODES)).copied().filter(|it| it.0 == node);
+        let made_by =
+            |node| lock(&self.operators.nodes).get(&(node as usize % MOST_NODES)).copied().filter(|it| it.0 == node);
         if let Some((_, stack, module)) = node.and_then(made_by) {
             (moment.forward_stack, moment.during.module) = (stack, module);
         }
@@ -199,7 +211,7 @@ impl Checker {
         let Some(python) = self.recorder.stacks.sound_python().filter(|_| stack != 0) else { return (stack, "") };
         // SAFETY: these are this thread's own frames, which keep their code and their arguments alive.
         let memory = unsafe { Direct::new() };
-        let (names, counts) = &mut *lock(&self.operators.modules);
+        let Modules { names, counts } = &mut *lock(&self.operators.modules);
         let mut innermost = "";
         for module in python.instances_in(memory, python.thread_state(), MODULE_CALL).unwrap_or_default() {
             if !names.contains_key(&module) && names.len() < MOST_MODULES {
@@ -215,7 +227,8 @@ impl Checker {
     fn moment_in(&self, thread: &Thread, module: &'static str) -> Moment {
         let Moment { work, during, forward_stack, .. } = thread.moment;
         // A scaler skips the optimizer's step after an overflow, and there may be several optimizers.
-        let [scaler, optimizer] = [&self.operators.scaler_steps, &self.operators.optimizer_steps].map(|it| it.load(Relaxed));
+        let [scaler, optimizer] =
+            [&self.operators.scaler_steps, &self.operators.optimizer_steps].map(|it| it.load(Relaxed));
         let done = if scaler > 0 { scaler } else { optimizer };
         let pass = match () {
             _ if work.is_backward => "backward",
@@ -249,7 +262,9 @@ impl Checker {
         let (name, inputs) = (scanned.name, &scanned.inputs);
         if name.ends_with('_') && !OVERWRITING.contains(&name) {
             let role = if name == SCALE_CHECK { Role::ChecksScale } else { Role::Reads };
-            let tensors = inputs.tensors[..if name.contains("_fused_") { inputs.tensors.len() } else { inputs.in_first }].to_vec();
+            let tensors = inputs.tensors
+                [..if name.contains("_fused_") { inputs.tensors.len() } else { inputs.in_first }]
+                .to_vec();
             self.submit(thread, &mut scanned, role, tensors, 0);
         }
         thread.scanned = Some(scanned);
@@ -262,7 +277,10 @@ impl Checker {
             let gap = "operators whose outputs could not be read in this version of PyTorch";
             // The layout is learnt from the first tensor of more than one element.
             if has_launched && scanned.inputs.tensors.iter().any(|tensor| tensor.elements() > 1) {
-                self.with_state(|state| Ok(state.errors.not_modelled(gap, "")));
+                self.with_state(|state| {
+                    state.errors.not_modelled(gap, "");
+                    Ok(())
+                });
             }
             return;
         };
@@ -273,7 +291,8 @@ impl Checker {
         let inputs = &scanned.inputs;
         let is_filling = FILLING.iter().any(|word| name.contains(word));
         let is_given = inputs.has_special_number || inputs.has_host_tensor;
-        let intends = if is_filling && is_given { IS_NAN | IS_INFINITE } else { u32::from(is_filling || is_given) * IS_INFINITE };
+        let intends =
+            if is_filling && is_given { IS_NAN | IS_INFINITE } else { u32::from(is_filling || is_given) * IS_INFINITE };
         let is_download = outputs.has_host_tensor || matches!(name, "aten::item" | "aten::_local_scalar_dense");
         let (role, tensors) = match () {
             _ if name == SCALE_UPDATE => (Role::UpdatesScale, outputs.tensors),

@@ -1,5 +1,6 @@
 //! Launches `device/scan.cu` in the program's own stream, so that a graph's capture takes it along.
 
+use std::collections::hash_map::Entry;
 use std::ffi::{CString, c_char, c_void};
 use std::sync::LazyLock;
 
@@ -115,9 +116,9 @@ impl Checker {
             if operation.is_in_graph {
                 return Ok(());
             }
-            if !state.contexts.contains_key(&context) {
+            if let Entry::Vacant(place) = state.contexts.entry(context) {
                 let handle = self.api.stream_handle(context, stream).unwrap_or(0);
-                state.contexts.insert(context, self.new_context(context, handle)?);
+                place.insert(self.new_context(context, handle)?);
             }
             state.nans.scanners.insert(context, load(driver).ok_or("the driver could not load nancheck's kernel")?);
         }
@@ -142,7 +143,19 @@ impl Checker {
             let (blocks, arguments) = (chunks.div_ceil(CHUNKS_IN_BLOCK).min(MOST_BLOCKS), [(&raw const scan).cast()]);
             // SAFETY: the kernel's one parameter is that struct, and it reads only memory that is allocated.
             let code = unsafe {
-                (driver.launch)(scanner.function, blocks as u32, scan.outputs, 1, THREADS, 1, 1, 0, stream, arguments.as_ptr(), 0)
+                (driver.launch)(
+                    scanner.function,
+                    blocks as u32,
+                    scan.outputs,
+                    1,
+                    THREADS,
+                    1,
+                    1,
+                    0,
+                    stream,
+                    arguments.as_ptr(),
+                    0,
+                )
             };
             // A fault of the program's own is told by its next call.
             if code != 0 && crate::nvidia::faults::fault_of(code).is_none() {
