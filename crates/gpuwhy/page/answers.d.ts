@@ -345,7 +345,19 @@ offset: number | null, block: [number, number, number] | null, thread: [number, 
 /**
  * The user's line that made the launch or the call, and its stack from the inside out.
  */
-origin: string | null, stack: Array<CallFrame>, };
+origin: string | null, stack: Array<CallFrame>,
+/**
+ * These are for `nan`. Steps are the optimizer's, from 1.
+ */
+step: number | null,
+/**
+ * `forward`, `backward` or `optimizer`. The line and the module of a backward pass are those of the forward one.
+ */
+pass: string | null, module: string | null, operator: string | null,
+/**
+ * Its type and shape, as in `float16[8, 512]`.
+ */
+tensor: string | null, };
 
 export type Group = { name: string, note: string, is_host: boolean, process: number | null, };
 
@@ -794,7 +806,7 @@ export type Reason = "slower_kernels" | "more_kernels" | "throttling" | "host_wo
 
 export type Related = {
 /**
- * `allocated`, `freed` or `other`.
+ * `allocated`, `freed`, `other`, or `effect` for where an infinity turned into a NaN.
  */
 role: string,
 /**
@@ -812,7 +824,19 @@ offset: number | null, block: [number, number, number] | null, thread: [number, 
 /**
  * The user's line that made the launch or the call, and its stack from the inside out.
  */
-origin: string | null, stack: Array<CallFrame>, };
+origin: string | null, stack: Array<CallFrame>,
+/**
+ * These are for `nan`. Steps are the optimizer's, from 1.
+ */
+step: number | null,
+/**
+ * `forward`, `backward` or `optimizer`. The line and the module of a backward pass are those of the forward one.
+ */
+pass: string | null, module: string | null, operator: string | null,
+/**
+ * Its type and shape, as in `float16[8, 512]`.
+ */
+tensor: string | null, };
 
 export type Relation = "launched_by" | "launches" | "waits_for" | "recorded_by" | "held_by" | "concerns" | "next_call" | "previous_call";
 
