@@ -79,12 +79,23 @@ def sqrt_zero() -> None:
 def compiled() -> None:
     model = nn.Linear(64, 64).cuda()
 
-    @torch.compile
+    @torch.compile  # BUG compiled
     def spread(x: Tensor, scale: Tensor) -> Tensor:
         weights = (model(x) * scale).exp()
         return (weights / weights.sum(-1, keepdim=True))[:, 0].mean()
 
-    train(model, lambda bad: spread(batch(32, 64), batch(1) * (1000 if bad else 1)))  # BUG compiled
+    train(model, lambda bad: spread(batch(32, 64), batch(1) * (1000 if bad else 1)))
+
+
+def compiled_graph() -> None:
+    model = nn.Linear(64, 64).cuda().requires_grad_(False)
+
+    @torch.compile(mode="reduce-overhead")
+    def spread(x: Tensor) -> Tensor:
+        return model(model(x.sqrt()).relu()).sum(-1).tanh()
+
+    for step in range(1, STEPS + 1):
+        print(step, spread(batch(32, 64) - (step == BAD_STEP))[0].item())
 
 
 def graph() -> None:
@@ -148,6 +159,7 @@ def clean_scaler() -> None:
 
 
 if __name__ == "__main__":
-    cases = [overflow, log_zero, masked_row, sqrt_zero, compiled, graph, narrow_float, clean_masks, clean_scaler]
+    cases = [overflow, log_zero, masked_row, sqrt_zero, compiled, graph, compiled_graph, narrow_float]
+    cases += [clean_masks, clean_scaler]
     torch.manual_seed(0)
     {case.__name__: case for case in cases}[sys.argv[1]]()

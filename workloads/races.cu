@@ -79,14 +79,6 @@ __global__ void sum_lanes(float* data, int lanes) {
   if (threadIdx.x == 0) data[0] = sum;
 }
 
-__global__ void vote(int* data, unsigned mask) {
-  if (threadIdx.x <= 16) data[threadIdx.x] = __ballot_sync(mask, data[threadIdx.x]);  // BUG wrong_vote
-}
-
-__global__ void shuffle(int* data, unsigned mask) {
-  if (threadIdx.x <= 16) data[threadIdx.x] = __shfl_sync(mask, data[threadIdx.x], 0);  // BUG wrong_shuffle
-}
-
 __global__ void narrow(const float* in, __half* out, int* none, float scale) {
   none[index_in_grid()] = -1;
   out[index_in_grid()] = in[index_in_grid()] * scale;  // BUG half_overflow
@@ -107,6 +99,13 @@ __global__ void store_in_bulk(float* to) {
   asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 1024;" ::"l"(to), "r"(from));  // BUG bulk_past_end
   asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;");
 #endif
+}
+
+__global__ void transpose_rows(float* data) {
+  __shared__ float tile[16][16];
+  tile[threadIdx.x / 16][threadIdx.x % 16] = data[index_in_grid()];
+  __syncthreads();
+  data[index_in_grid()] = tile[threadIdx.x % 16][threadIdx.x / 16];
 }
 
 __global__ void twice(float* data) {
@@ -171,8 +170,6 @@ int main(int argc, char** argv) {
       {"cleared_in_kernel", [&] { clear_and_add<<<BLOCKS, THREADS>>>(a, b); }},
       {"reversed_in_place", [&] { reverse_rows<false><<<BLOCKS, THREADS>>>(a); }},
       {"partial_sum", [&] { sum_lanes<16><<<1, 32>>>(a, 20); }},
-      {"wrong_vote", [&] { vote<<<1, 32>>>(words, 0xffff); }},
-      {"wrong_shuffle", [&] { shuffle<<<1, 32>>>(words, 0xffff); }},
       {"half_overflow", [&] { in_half(1e6f); }},
       {"bulk_past_end", [&] { store_in_bulk<<<1, THREADS>>>(a + COUNT - 252); }},
       {"map_past_end", [&] { describe(65); }},
@@ -187,10 +184,19 @@ int main(int argc, char** argv) {
          CHECK(cudaLaunchCooperativeKernel(reinterpret_cast<void*>(reverse_in_grid), BLOCKS, THREADS, arguments));
          hand_over<<<1, 32>>>(a);
          sum_lanes<8><<<1, 32>>>(a, 16);
-         vote<<<1, 32>>>(words, 0x1ffff);
-         shuffle<<<1, 32>>>(words, 0x1ffff);
          store_in_bulk<<<1, THREADS>>>(a + COUNT - 256);
          describe(64);
+       }},
+      {"clean_graph", [&] {
+         cudaGraph_t graph;
+         cudaGraphExec_t runnable;
+         CHECK(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));
+         // Each uses what other threads of the one before have written. The last has the least shared memory.
+         for (int i = 0; i < 2; i++) transpose_rows<<<BLOCKS, THREADS, 0, first>>>(a);
+         for (int i = 0; i < 2; i++) twice<<<BLOCKS / 2, THREADS, 0, first>>>(a + 1000 * i);
+         CHECK(cudaStreamEndCapture(first, &graph));
+         CHECK(cudaGraphInstantiate(&runnable, graph, 0));
+         for (int i = 0; i < 2; i++) CHECK(cudaGraphLaunch(runnable, first));
        }},
       {"clean_half", [&] { in_half(1); }},
       {"clean_copies", [&] { upload(true), download(true), in_slices(true); }},

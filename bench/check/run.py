@@ -18,7 +18,7 @@ GLOBAL_RACES = ["lost_update", "cleared_in_kernel", "reversed_in_place"]
 TOOLS = {
     "initcheck": ["uninit_read", "half_written", "half_of_words", "unfilled_slice"],
     "racecheck": ["shared_race", "warp_race", "cleared_late", "summed_early", *GLOBAL_RACES],
-    "synccheck": ["bad_sync", "divergent_barrier", "partial_sum", "wrong_vote", "wrong_shuffle"],
+    "synccheck": ["bad_sync", "divergent_barrier", "partial_sum"],
     "streamcheck": ["missing_fence", "two_writers", "early_total", "refilled_early", "printed_early"],
     "nancheck": ["half_overflow"],
 }

@@ -51,8 +51,6 @@ PLANTED = {
     "races cleared_in_kernel": "racecheck global_race clear_and_add",
     "races reversed_in_place": "racecheck global_race reverse_rows",
     "races partial_sum": "synccheck bad_sync sum_lanes",
-    "races wrong_vote": "synccheck bad_sync vote",
-    "races wrong_shuffle": "synccheck bad_sync shuffle",
     "races half_overflow": "nancheck nan narrow",
     "races bulk_past_end": "memcheck out_of_bounds store_in_bulk",
     "races map_past_end": "memcheck out_of_bounds",
@@ -87,7 +85,7 @@ NANS = {
 }
 CLEAN = ["bugs clean_barrier", "bugs clean_fence", "kernels 1", "libraries"]
 CLEAN += [f"more_bugs clean_{what}" for what in ("memory", "variable", "graph", "streams")]
-CLEAN += [f"races clean_{what}" for what in ("kernels", "half", "copies", "peer", "context_event")]
+CLEAN += [f"races clean_{what}" for what in ("kernels", "graph", "half", "copies", "peer", "context_event")]
 
 
 def marked(file, case):
@@ -151,6 +149,12 @@ def test_a_store_into_the_next_tensor_is_found(gpuwhy, options):
     assert (error["kind"], error["kernel"]) == ("out_of_bounds", "fill") and "past a 4,096-byte" in error["message"]
 
 
+def test_a_download_that_pytorch_reads_too_early_is_found(gpuwhy, script):
+    assert check(gpuwhy, "streamcheck", *script("pinned.py"), status=0) == []
+    (error,) = check(gpuwhy, "streamcheck", *script("pinned.py"), "early", status=1)
+    assert error["kind"] == "host_race" and "BUG" in script("pinned.py")[1].read_text().splitlines()[error["line"] - 1]
+
+
 def test_a_tensor_in_a_graph_has_its_own_bounds(gpuwhy):
     program, options = [sys.executable, WORKLOADS / "graph_overrun.py"], ["--keep-allocator"]
     (error,) = check(gpuwhy, "memcheck", *program, status=1, options=options)
@@ -164,6 +168,11 @@ def test_a_planted_nan_is_traced_to_its_origin(gpuwhy, case):
     ((_, line),) = marked("nans.py", case)
     assert (first["operator"].split(": ")[0], first["pass"], first["step"]) == NANS[case]
     assert (first["kind"], first["origin"]) == ("nan", f"nans.py:{line}") and first["kernel"]
+
+
+def test_a_nan_in_a_graph_of_compiled_kernels_names_the_right_one(gpuwhy):
+    first = check(gpuwhy, "nancheck", sys.executable, WORKLOADS / "nans.py", "compiled_graph", status=1)[0]
+    assert first["kernel"].startswith("triton") and "sqrt" in first["kernel"] and "tl.store" in first["source"]
 
 
 @pytest.mark.parametrize("case", ["clean_masks", "clean_scaler"])

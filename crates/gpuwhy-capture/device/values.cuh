@@ -14,13 +14,16 @@ HELPER Entry* typed(Site* site, u64 address, u32 bytes) {
 
 // An instruction keeps to one type, which a graph's warm-up has shown. That also spares most accesses the table.
 HELPER u32 usual_element(Site* site, u64 pc, u64 address, u32 bytes) {
-  u64 key = mix(site->function, pc);
+  // A graph's site may be another kernel's. Elsewhere the kernel tells apart modules that have had the same addresses.
+  u64 in_graphs = mix(~0ull, pc), key = site->is_node ? in_graphs : mix(mix(1, site->function), pc);
   Cell known = *cell_of(site, key);
   if (known.key != key) known = load_cell(cell_of(site, key));
   if (known.key == key) return (u32)known.value;
   Entry* entry = typed(site, address, bytes);
   Cell learnt = {key, entry ? entry->from : 0};
   if (entry || !site->is_node) store_cell(cell_of(site, key), learnt);
+  learnt.key = in_graphs;
+  if (!site->is_node) store_cell(cell_of(site, in_graphs), learnt);
   return (u32)learnt.value;
 }
 

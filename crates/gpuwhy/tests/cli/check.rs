@@ -153,6 +153,15 @@ fn a_tensor_of_the_caching_allocator_has_its_own_bounds() {
 }
 
 #[test]
+fn each_kernel_of_a_graph_keeps_its_name_and_its_shared_memory() {
+    is_found_until_mended("memcheck", "two_nodes", "out_of_bounds");
+    for (options, expected) in [("", json!(["write_past_end"])), ("-k sum_into", json!([]))] {
+        let (_, said, report) = check(&Sandbox::new(), options, "two_nodes");
+        assert_eq!(column(&report["errors"], "kernel"), expected, "{said}");
+    }
+}
+
+#[test]
 fn bulk_copies_and_the_maps_of_tensor_copies_stay_within_their_buffers() {
     is_found_until_mended("memcheck", "bulk", "out_of_bounds");
     is_found_until_mended("memcheck", "map", "out_of_bounds");

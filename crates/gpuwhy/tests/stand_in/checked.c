@@ -153,6 +153,8 @@ int main(int argc, char** argv) {
   }
   a = cudaAllocate(4000);
   b = cudaAllocate(4000);  // allocates b
+  if (strstr(argv[2], "two_nodes") && has_barrier) return cudaRunGraph(REVERSE, reverse, 128, SUM_INTO), 0;
+  if (strstr(argv[2], "two_nodes")) return cudaRunGraph(WRITE_PAST_END, write_a, 1001, SUM_INTO), 0;
   if (strstr(argv[2], "add_up")) return cudaRunGrid(SUM_INTO, 4, 1, 2, NULL, add_up), 0;
   if (strstr(argv[2], "in_place")) return cudaRun(SUM_INTO, 64, 2, reverse_in_place), 0;
   if (strstr(argv[2], "pass_on")) return cudaRunGrid(strstr(argv[2], "fenced") ? "_Z6fencedPf" : SUM_INTO, 2, 1, 2, NULL, pass_on), 0;

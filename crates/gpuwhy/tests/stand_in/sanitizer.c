@@ -95,7 +95,7 @@ int sanitizerMemset(void* to, int value, size_t bytes, u64 stream) { return mems
 int sanitizerStreamSynchronize(u64 stream) { return 0; }
 
 // The API's structs are given as 8-byte words.
-#define TELL(domain, id, ...) (domains >> domain & 1 ? callback(0, domain, id, (u64[16]){__VA_ARGS__}) : (void)0)
+#define TELL(domain, id, ...) (domains >> domain & 1 ? callback(0, domain, id, (u64[24]){__VA_ARGS__}) : (void)0)
 #define CALL(name, code, body)                  \
   TELL(2, 0, 0, (u64)name);                     \
   body;                                         \
@@ -205,6 +205,20 @@ void cudaRunGrid(const char* kernel, unsigned blocks, unsigned threads, size_t s
   DRIVER_CALL("cuLaunchKernel", arguments, kernel,
               TELL(5, 1, CONTEXT, 0, 100 + stream, MODULE, start_of(kernel), (u64)kernel, [7] = (u64)threads << 32, 1);
               run_threads(body));
+}
+
+// As on a GPU, both kernels are given the data that was set last.
+void cudaRunGraph(const char* first, void (*body)(unsigned), unsigned threads, const char* last) {
+  gridDim.x = 1, blockDim.x = threads, launches++;
+  CALL("cudaGraphLaunch", 0, {
+    TELL(10, 6, CONTEXT, 2, 102);
+    for (int node = 0; node < 2; node++) {
+      const char* kernel = node ? last : first;
+      TELL(10, 4, [4] = CONTEXT, 0, 102, MODULE, start_of(kernel), (u64)kernel, [11] = (u64)threads << 32, 1);
+    }
+    running = first;
+    run_threads(body);
+  });
 }
 
 void cudaRun(const char* kernel, unsigned threads, size_t stream, void (*body)(unsigned)) {

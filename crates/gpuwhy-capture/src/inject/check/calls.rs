@@ -144,7 +144,7 @@ impl Checker {
                 arguments::SLICE_ROWS.set(Some(rows));
             }
             if self.settings.tool == Tool::Nancheck {
-                self.note_launch(data, &name);
+                self.note_call(data, &name);
             }
         }
     }
@@ -214,10 +214,11 @@ impl Checker {
         }
     }
 
-    fn driver_call_ends(&self, data: CallData, has_worked: bool) {
+    fn driver_call_ends(&'static self, data: CallData, has_worked: bool) {
         // SAFETY: a function's name is a static C string.
         let name = unsafe { text(data.name()) };
         self.padding_ends(data, &name, has_worked);
+        self.note_call_ended(&name);
         let event = match self.settings.tool {
             Tool::Memcheck if name.starts_with("cuStreamEndCapture") => Some(Event::Capture(false)),
             _ if !has_worked => None,

@@ -22,8 +22,19 @@ use crate::text;
 
 const SITES_AT_A_TIME: u64 = 4096;
 
-/// The module, the function, the table, the stack, whether it is checked, whether leniently, and whether in a graph.
-type SiteKey = (usize, usize, u64, Stack, [bool; 3]);
+/// The module, the function, the table, the stack, whether it is checked, whether leniently, whether in a graph, and
+/// what the GPU is told.
+type SiteKey = (usize, usize, u64, Stack, [bool; 3], Terms);
+
+/// What a kernel is held to. All of a graph's kernels are given the site that was set last, so each node's terms are
+/// wide enough for the nodes before it too.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Terms {
+    is_checked: bool,
+    shared_to: u32,
+    frame_bytes: u32,
+    fences: u32,
+}
 
 /// The checker's memory in one of CUDA's contexts.
 pub struct Context {
@@ -62,6 +73,7 @@ struct Table {
     changes: Option<u32>,
 }
 
+#[derive(Clone)]
 pub struct Site {
     pub place: Location,
     pub module: Arc<Module>,
@@ -69,6 +81,26 @@ pub struct Site {
     pub is_lenient: bool,
     /// Of its first launch, to turn a thread's number into its index.
     pub block: [u32; 2],
+    is_checked: bool,
+    is_node: bool,
+}
+
+/// The site of the kernel that holds an instruction, given the one that the GPU named. `None` if it is not checked.
+pub fn site_of(sites: &[Site], id: u32, pc: u64) -> Option<Site> {
+    let named = sites.get(id as usize)?;
+    if !named.is_node {
+        return Some(named.clone());
+    }
+    let nodes = || sites.iter().filter(|site| site.is_node && site.place.stack == named.place.stack);
+    let own = nodes().filter(|site| site.module.instruction(pc).is_some_and(|found| found.0 == site.place.kernel));
+    match own.max_by_key(|site| site.is_checked) {
+        Some(site) => site.is_checked.then(|| site.clone()),
+        // It is in a function that any of the module's kernels may have called.
+        None => {
+            let site = nodes().find(|site| site.module.instruction(pc).is_some()).unwrap_or(named);
+            Some(Site { place: Location { kernel: "", ..site.place }, ..site.clone() })
+        }
+    }
 }
 
 impl Site {
@@ -92,6 +124,7 @@ pub struct Launching {
     pub frees: Vec<u64>,
     new_kernels: Vec<(Arc<Module>, &'static str)>,
     writes_unseen: bool,
+    terms: Option<Terms>,
 }
 
 impl Checker {
@@ -143,16 +176,18 @@ impl Checker {
     }
 
     pub(super) fn launch_begins(&self, state: &mut State, data: LaunchData, stream: Stream, is_node: bool) -> Result {
-        if self.settings.tool == Tool::Nancheck && self.modules.get(data.module()).is_none() {
+        if self.settings.tool == Tool::Nancheck {
             // SAFETY: the API gives the kernel's name.
-            let name = || self.recorder.intern(&unsafe { text(data.name()) });
-            match is_node || operators::is_in_one() {
-                true => state.checked += 1,
-                false => {
-                    state.errors.not_modelled("NCCL's kernels, and libraries' outside PyTorch's operators", name())
+            let name = unsafe { text(data.name()) };
+            (!is_node).then(|| self.note_kernel(state, Some(&name)));
+            if self.modules.get(data.module()).is_none() {
+                let gap = "NCCL's kernels, and libraries' outside PyTorch's operators";
+                match is_node || operators::is_in_one() {
+                    true => state.checked += 1,
+                    false => state.errors.not_modelled(gap, self.recorder.intern(&name)),
                 }
+                return Ok(());
             }
-            return Ok(());
         }
         let stream = Stream { context: data.context(), ..stream };
         let mut context = match state.contexts.remove(&stream.context) {
@@ -212,6 +247,7 @@ impl Checker {
             frees: Vec::new(),
             new_kernels: Vec::new(),
             writes_unseen: false,
+            terms: None,
         });
         launching.new_kernels.extend(is_new.then(|| (module.clone(), name)));
         launching.writes_unseen |=
@@ -230,7 +266,18 @@ impl Checker {
         let reads_unseen = |kind| matches!(kind, Unseen::TensorLoad | Unseen::BulkCopy | Unseen::Texture);
         let is_checked = is_checked && !(tool == Tool::Nancheck && function.unseen().any(reads_unseen));
         let is_lenient = self.modules.lacks_variables(data.module());
-        let key = (module_key, data.function(), table.address, stack, [is_checked, is_lenient, is_node]);
+        let Function { shared_from, shared_to, frame_bytes, fences, .. } = function;
+        let terms = match launching.terms.filter(|_| is_node) {
+            None => Terms { is_checked, shared_to, frame_bytes, fences },
+            Some(earlier) => Terms {
+                is_checked: is_checked || earlier.is_checked,
+                shared_to: shared_to.max(earlier.shared_to),
+                frame_bytes: 0,
+                fences: fences.max(earlier.fences),
+            },
+        };
+        launching.terms = Some(terms);
+        let key = (module_key, data.function(), table.address, stack, [is_checked, is_lenient, is_node], terms);
         if let Some(&address) = context.sites.get(&key) {
             return Ok(Some(address));
         }
@@ -239,25 +286,32 @@ impl Checker {
             let start = self.api.allocate(stream.context, (SITES_AT_A_TIME * SITE_BYTES) as usize, false)?;
             context.free_sites = start..start + SITES_AT_A_TIME * SITE_BYTES;
         }
-        let (address, Function { shared_from, shared_to, frame_bytes, .. }) = (context.free_sites.start, function);
+        let address = context.free_sites.start;
         context.free_sites.start += SITE_BYTES;
         let site = layout::Site {
             table: table.address,
             context: context.address,
             id: state.sites.len() as u32,
-            is_checked: is_checked.into(),
+            is_checked: terms.is_checked.into(),
             shared_from,
-            shared_to,
-            frame_bytes,
+            shared_to: terms.shared_to,
+            frame_bytes: terms.frame_bytes,
             is_lenient: is_lenient.into(),
             lowest: u64::MAX,
             highest: 0,
             function: number,
-            fences: function.fences,
+            fences: terms.fences,
             is_node: is_node.into(),
         };
         context.sites.insert(key, address);
-        state.sites.push(Site { place, module, is_lenient, block: [data.block_x(), data.block_y()] });
+        state.sites.push(Site {
+            place,
+            module,
+            is_lenient,
+            block: [data.block_x(), data.block_y()],
+            is_checked,
+            is_node,
+        });
         self.api.upload(address, &[site], stream.handle).map(|()| Some(address))
     }
 

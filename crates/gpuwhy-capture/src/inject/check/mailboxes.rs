@@ -7,7 +7,7 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::errors::Error;
-use super::launches::Site;
+use super::launches::{Site, site_of};
 use super::memory::{About, Memory};
 use super::model::allocations::Allocations;
 use super::model::layout::{GLOBAL, MOST_COUNTED, Mailbox, OUTSIDE, PARTIAL_SHUFFLE, RACE, REPORTS, Report};
@@ -86,7 +86,10 @@ impl Checker {
                     fence(Ordering::Acquire);
                     next.read_volatile()
                 };
-                let Some(site) = state.sites.get(first.site as usize) else { break };
+                let Some(site) = &site_of(&state.sites, first.site, first.pc) else {
+                    context.reports.push(Seen { first, is_doubtful: false, error: None });
+                    continue;
+                };
                 let is_doubtful = site.is_lenient && (first.kind, first.space) == (OUTSIDE, GLOBAL);
                 let is_atomic = |pc| site.module.is_part_of_atomic(pc);
                 let pcs = [first.pc, first.other_pc];

@@ -70,6 +70,7 @@ fn patches_of(tool: Tool) -> &'static [(u32, &'static CStr)] {
         Tool::Racecheck => &[
             (BLOCK_ENTER, c"racecheck_begin"),
             (GLOBAL_ACCESS, c"racecheck_global"),
+            (ASYNC_COPY, c"racecheck_copy"),
             (MALLOC, c"racecheck_malloc"),
             (ALIGNED_MALLOC, c"racecheck_malloc"),
             (SHARED_ACCESS, c"racecheck_shared"),

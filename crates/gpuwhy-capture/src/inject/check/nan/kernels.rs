@@ -1,9 +1,8 @@
 //! The host's side of the patched kernels: which memory holds which type, and when each was launched.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Mutex;
-
-use rustc_hash::FxHashMap;
 
 use super::operators;
 use crate::inject::check::model::cubin::Cubin;
@@ -13,8 +12,8 @@ use crate::inject::check::model::signature;
 use crate::inject::check::model::tensor::Element;
 use crate::inject::check::{Checker, State};
 use crate::inject::lock;
+use crate::inject::memory::{Checked, Memory};
 use crate::nvidia::sanitizer::CallData;
-use crate::text;
 
 /// The GPU's queues hold far fewer.
 const MOST_LAUNCHES: usize = 1 << 16;
@@ -27,30 +26,31 @@ struct Type {
 }
 
 /// A kernel's name, and what its parameters point at.
-type Signature = (&'static str, Vec<(usize, Option<Element>)>);
+#[derive(Default)]
+pub struct Signature {
+    name: &'static str,
+    pointers: Vec<(usize, Option<Element>)>,
+}
 
-/// PyTorch's allocator calls in here with its own lock held, so no other lock is taken under these.
+// The handle of the kernel that the thread is launching, and the address of its arguments.
+thread_local!(static LAUNCH: Cell<Option<[usize; 2]>> = const { Cell::new(None) });
+
+/// PyTorch's allocator calls in here with its own lock held, so no other lock is taken under this one.
 #[derive(Default)]
 pub struct Types {
     memory: Mutex<Intervals<Type>>,
-    /// By the address of the name, which a later kernel's may reuse.
-    signatures: Mutex<FxHashMap<usize, Signature>>,
 }
 
 impl Types {
-    fn set(&self, range: Range<u64>, new: Type) {
-        let mut memory = lock(&self.memory);
-        match memory.at(range.start).filter(|(known, _)| *known == range) {
-            Some((_, known)) if known.element == new.element => {}
-            Some(_) => memory.set(range, Type { element: None, ..new }),
-            None => memory.set(range, new),
-        }
-    }
-
     pub(super) fn set_tensors(&self, storages: &[(Range<u64>, Option<Element>)]) {
-        storages
-            .iter()
-            .for_each(|(range, element)| self.set(range.clone(), Type { element: *element, is_tensor: true }));
+        let mut memory = lock(&self.memory);
+        for (range, element) in storages {
+            match memory.at(range.start).filter(|(known, _)| known == range) {
+                Some((_, known)) if known.element == *element => {}
+                Some(_) => memory.set(range.clone(), Type { element: None, is_tensor: true }),
+                None => memory.set(range.clone(), Type { element: *element, is_tensor: true }),
+            }
+        }
     }
 
     pub fn freed(&self, range: &Range<u64>) {
@@ -75,47 +75,59 @@ impl Checker {
     }
 
     /// As a call of the driver's begins.
-    pub(in crate::inject::check) fn note_launch(&'static self, data: CallData, name: &str) {
+    pub(in crate::inject::check) fn note_call(&self, data: CallData, name: &str) {
         if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") {
             return operators::launched("");
         }
-        // Where each takes the array of its kernel's arguments.
-        let arguments_at = match name.split('_').next().unwrap_or_default() {
-            "cuLaunchKernel" | "cuLaunchCooperativeKernel" => 6,
-            "cuLaunchKernelEx" => 2,
+        // Where each takes its kernel, and the array of that one's arguments.
+        let places = match name.split('_').next().unwrap_or_default() {
+            "cuLaunchKernel" | "cuLaunchCooperativeKernel" => [0, 6],
+            "cuLaunchKernelEx" => [1, 2],
             _ => return,
         };
-        // SAFETY: for a launch, the API gives the kernel's name or nothing.
-        let (kernel, mut signatures) = (unsafe { text(data.symbol()) }, lock(&self.types.signatures));
-        let known = signatures.entry(data.symbol() as usize).or_default();
-        if known.0 != kernel {
-            let pointers = if operators::is_in_one() { Vec::new() } else { signature::pointers(&kernel) };
-            *known = (self.recorder.intern(&kernel), pointers);
+        // SAFETY: the call has those parameters.
+        LAUNCH.set(Some(places.map(|at| unsafe { data.parameters().add(at).read() })));
+    }
+
+    /// A launch that a graph captures has no callback of its own.
+    pub(in crate::inject::check) fn note_call_ended(&'static self, name: &str) {
+        if name.starts_with("cuLaunch") && LAUNCH.get().is_some() {
+            self.with_state(|state| {
+                self.note_kernel(state, None);
+                Ok(())
+            });
         }
-        let (kernel, pointers) = known.clone();
-        drop(signatures);
-        operators::launched(kernel);
-        // SAFETY: that parameter is null, or points at a pointer to each of the kernel's arguments.
-        let arguments = unsafe { data.parameters().add(arguments_at).read() } as *const usize;
-        let Some(memory) =
-            (!pointers.is_empty() && !arguments.is_null()).then(crate::inject::memory::Checked::new).flatten()
-        else {
-            return;
-        };
-        self.with_state(|state| {
-            use crate::inject::memory::Memory;
-            for (position, element) in pointers {
-                // The name is all that says how many there are, so a mistake must not crash.
-                let address = memory.word(arguments.wrapping_add(position) as usize).and_then(|at| memory.word(at));
-                let Some(address) = address.map(|address| address as u64) else { break };
-                let is_tensor = lock(&self.types.memory).at(address).is_some_and(|found| found.1.is_tensor);
-                let buffer = state.allocations.at_or_below(address).filter(|buffer| address < buffer.end);
-                if let Some(buffer) = buffer.filter(|buffer| !is_tensor && !buffer.about.holds_tensors) {
-                    self.types.set(buffer.start..buffer.end, Type { element, is_tensor: false });
-                }
-            }
-            Ok(())
-        });
+    }
+
+    /// The name that a driver call's own callback gives is not always the kernel's, so a captured launch goes by the name
+    /// that its handle had when it last ran.
+    pub(in crate::inject::check) fn note_kernel(&self, state: &mut State, name: Option<&str>) {
+        let [handle, arguments] = LAUNCH.take().unwrap_or_default();
+        let known = state.nans.signatures.entry(handle).or_default();
+        if let Some(name) = name.filter(|name| *name != known.name) {
+            let pointers = if operators::is_in_one() { Vec::new() } else { signature::pointers(name) };
+            *known = Signature { name: self.recorder.intern(name), pointers };
+        }
+        operators::launched(known.name);
+        if known.name.is_empty() && !operators::is_in_one() {
+            state.errors.not_modelled("kernels that a graph captured before they had ever run", "");
+        }
+        // The name is all that says how many arguments there are, so a mistake must not crash.
+        let Some(memory) = (!known.pointers.is_empty()).then(Checked::new).flatten() else { return };
+        let mut passed: Vec<(Range<u64>, Option<Element>)> = Vec::new();
+        for &(position, element) in &known.pointers {
+            let Some(address) = memory.word(arguments + 8 * position).and_then(|at| memory.word(at)) else { break };
+            let is_tensor = lock(&self.types.memory).at(address as u64).is_some_and(|found| found.1.is_tensor);
+            let buffer = state.allocations.at_or_below(address as u64).filter(|buffer| (address as u64) < buffer.end);
+            passed.extend(
+                buffer.filter(|it| !is_tensor && !it.about.holds_tensors).map(|it| (it.start..it.end, element)),
+            );
+        }
+        for (buffer, element) in &passed {
+            let is_uniform = passed.iter().all(|other| other.0 != *buffer || other.1 == *element);
+            lock(&self.types.memory)
+                .set(buffer.clone(), Type { element: element.filter(|_| is_uniform), is_tensor: false });
+        }
     }
 
     /// Gives a launch, or a graph's, a version of the table for itself.

@@ -6,7 +6,7 @@ use super::{Found, Nans, Operation, Role};
 use crate::format::keys::error;
 use crate::grouped;
 use crate::inject::check::errors::{During, Error, Location};
-use crate::inject::check::launches::Site;
+use crate::inject::check::launches::{Site, site_of};
 use crate::inject::check::model::layout::{INPUT_SHIFT, IS_INFINITE, IS_NAN, SIGHTINGS, Sighting};
 use crate::inject::check::model::origins::{Causes, How, MOST_OVERFLOWS, Origins, Verdict};
 use crate::inject::check::model::tensor::{Element, Tensor};
@@ -118,14 +118,15 @@ impl Nans {
 impl Checker {
     fn word(&self, Verdict { origin, effect, outlasts_scaler }: Verdict<Found>) -> Error {
         let Found { tensor, extent, is_from_host, location } = &origin.place;
-        let subject = if location.during.operator.is_empty() || location.instruction.is_some() {
-            "The kernel"
-        } else {
-            location.during.operator
-        };
+        let is_patched = location.block_and_thread.is_some();
+        let subject = if is_patched { "The kernel" } else { "The operator" };
         let mut message = match origin.how {
             How::Nan if *is_from_host => format!("A NaN comes from the host into a {tensor} tensor{extent}"),
-            How::Nan => format!("{subject} makes a NaN from finite inputs, in a {tensor} tensor{extent}"),
+            // What it reads from memory of no known type cannot be judged.
+            How::Nan if is_patched => {
+                format!("The kernel stores a NaN, and was not seen to read one. It is in a {tensor} tensor{extent}")
+            }
+            How::Nan => format!("The operator makes a NaN from finite inputs, in a {tensor} tensor{extent}"),
             How::NanFromInfinity => format!(
                 "{subject} makes a NaN from infinities in its input, as a softmax does of a row that is wholly masked. \
                  It is in a {tensor} tensor{extent}"
@@ -165,11 +166,9 @@ impl Checker {
                     state.errors.not_modelled(wording::LOG_OVERRUN, "");
                 }
                 match sighting.site.checked_sub(1) {
-                    Some(site) => state
-                        .sites
-                        .get(site as usize)
-                        .into_iter()
-                        .for_each(|site| state.nans.follow_store(&sighting, site)),
+                    Some(id) => {
+                        site_of(&state.sites, id, sighting.pc).inspect(|site| state.nans.follow_store(&sighting, site));
+                    }
                     None => state.nans.follow_scan(&sighting),
                 }
             }

@@ -75,6 +75,8 @@ pub struct Nans {
     launches: VecDeque<(u32, Moment)>,
     /// The launch and the buffer of the last store that was logged.
     latest_store: (u64, u64),
+    /// By the kernel's handle.
+    signatures: FxHashMap<usize, kernels::Signature>,
     scanners: FxHashMap<usize, scanner::Scanner>,
 }
 
