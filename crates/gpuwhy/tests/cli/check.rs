@@ -1,6 +1,7 @@
 //! `gpuwhy check` and `debug`. The real injected library and device code run against a stand-in Sanitizer API.
 
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -200,10 +201,8 @@ fn the_host_must_wait_for_a_copy_before_it_uses_the_buffer() {
 #[test]
 fn a_crash_of_the_programs_own_still_reaches_its_handler_or_kills_it() {
     let status = |case| command(&Sandbox::new(), "--tool streamcheck", case).output().unwrap().status;
-    let own_handler =
-        command(&Sandbox::new(), "--tool streamcheck --error-exitcode 0", "pinned:mended:crash:own_handler").output();
-    assert_eq!(own_handler.unwrap().status.code(), Some(5));
-    assert!(!status("pinned:mended:crash").success());
+    assert_eq!(status("pinned:mended:crash:own_handler").code(), Some(5));
+    assert_eq!(status("pinned:mended:crash").signal(), Some(libc::SIGSEGV));
 }
 
 #[test]

@@ -183,7 +183,8 @@ impl<Place: Clone> Origins<Place> {
     pub fn scaler_read(&mut self, range: Range<u64>, kinds: u32, place: impl Fn() -> Place) {
         let work = Work { is_backward: true, ..Work::default() };
         let causes = Self::confirmed(self.causes([range.clone()].into_iter()), kinds, work, place);
-        for found in causes.nan.iter().chain(&causes.infinity) {
+        // One of unknown origin may be another rank's overflow.
+        for found in causes.nan.iter().chain(&causes.infinity).filter(|found| found.how != How::Unseen) {
             self.accuse(found, None);
         }
         let first = self.waiting.drain(..).next();
@@ -288,6 +289,17 @@ mod tests {
             assert_eq!(origins.verdicts.len(), usize::from(step >= 9 + MOST_OVERFLOWS), "{step}");
         }
         assert_eq!(blamed(&origins), [("matmul", How::Infinity, Some("next"))]);
+    }
+
+    #[test]
+    fn a_scaler_excuses_the_overflow_of_another_rank() {
+        let mut origins = Origins::default();
+        origins.read(FORWARD, 0..1, IS_NAN, false, || "average");
+        origins.scaler_read(0..1, IS_NAN, || "unscale");
+        let norm = chain(&mut origins, &[("norm", FORWARD, IS_NAN)]);
+        origins.read(FORWARD, norm, IS_NAN, true, || "item");
+        origins.no_scaler_came();
+        assert_eq!(blamed(&origins), []);
     }
 
     #[test]
