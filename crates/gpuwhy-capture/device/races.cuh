@@ -36,55 +36,38 @@ PATCH racecheck_begin(Site* site, u64 pc) {
   return begin(site);
 }
 
-HELPER int check_global(Site* site, u64 pc, u64 address, u32 bytes, u32 flags, const u8* data) {
+PATCH racecheck_global(Site* site, u64 pc, u64 address, u32 bytes, u32 flags, const u8* data) {
   if (!site || !site->is_checked || flags & PREFETCH || is_other_space(address)) return GO_ON;
-  // A patch has little stack, and what the compiler spills takes more of it than what is kept there from the start.
-  struct {
-    Access access;
-    const u8* data;
-    u64 launch, note;
-    u32 block, is_alone;
-  } kept = {{pc, address, GLOBAL, bytes, flags & (READ | WRITE)}, data, launch_key(site), 0, (u32)block_number() & BLOCK_BITS};
-  kept.is_alone = FRESH(u64, *mark_of(site)) == alone_mark(site);
-  KEEP_IN_MEMORY(kept);
-  if (kept.access.flags == (READ | WRITE)) hear_from_others(site);
+  u32 writes = flags & WRITE, is_atomic = writes && flags & READ, in_word = bytes < 4 ? bytes : 4;
+  int is_alone = FRESH(u64, *mark_of(site)) == alone_mark(site);
+  if (is_atomic) hear_from_others(site);
   Thread* thread = this_thread(site);
   if (!thread) return GO_ON;
-  u32 who = thread_number() | (kept.access.flags == (READ | WRITE)) << 14;
-  who |= (((1u << (kept.access.bytes < 4 ? kept.access.bytes : 4)) - 1) << kept.access.address % 4 & 15) << 10;
-  who |= (thread->warp_syncs < MOST_SYNCS ? thread->warp_syncs : (u32)MOST_SYNCS) << 15;
+  u32 who = thread_number() | (((1u << in_word) - 1) << address % 4 & 15) << 10 | is_atomic << 14;
+  who |= (thread->warp_syncs < MOST_SYNCS ? thread->warp_syncs : MOST_SYNCS) << 15;
   who |= (thread->barriers < MOST_BARRIERS ? thread->barriers : (u32)MOST_BARRIERS) << 23;
-  kept.note = who | (u64)field(kept.access.pc, 4, 20) << 32;
-  KEEP_IN_MEMORY(kept);
-  ROLLED for (u32 done = 0; done < kept.access.bytes; done += 4) {
-    u32 writes = kept.access.flags & WRITE, value = 0;
-    ROLLED for (u32 at = done; kept.access.flags == WRITE && kept.data && at < done + 4 && at < kept.access.bytes; at++)
-      value = value << 8 | kept.data[at];
-    u64 word = (kept.access.address + done) / 4;
-    Cell mine = {(mix(kept.launch, word) & ~(u64)BLOCK_BITS) | kept.block, kept.note | mix(1, value) << 52};
+  ROLLED for (u32 done = 0; done < bytes; done += 4) {
+    u64 word = (address + done) / 4, value = 0;
+    ROLLED for (u32 byte = 0; writes && !is_atomic && data && byte < in_word; byte++) value = value << 8 | data[done + byte];
+    Cell mine = {(mix(launch_key(site), word) & ~(u64)BLOCK_BITS) | (block_number() & BLOCK_BITS),
+                 who | (u64)field(pc, 4, 20) << 32 | mix(1, value) << 52};
     Cell* cells = site->context->global_cells + (word + mix(1, word / GLOBAL_CELLS)) % GLOBAL_CELLS * 3;
-    u32 own = writes ? 0 : 1 + __popc(field(mine.value, 0, 10) | kept.block << 10) % 2, look = 0, about;
-    u64 replaced = FRESH(u64, cells[own].key);
-    Cell other = load_cell(cells);
+    u32 own = writes ? 0 : 1 + __popc(thread_number() ^ (u32)block_number() << 10) % 2, look = 0;
+    Cell other = load_cell(cells), replaced = writes ? other : load_cell(cells + own);
     // Many blocks read the same words, and one's note will do. Nor may an atomic replace the note of a plain write.
-    if ((replaced ^ mine.key) > BLOCK_BITS || (writes ? !field(mine.value, 14, 1) : replaced == mine.key)) store_cell(cells + own, mine);
+    int is_noted = (replaced.key ^ mine.key) <= BLOCK_BITS;
+    if (!is_noted || (writes ? !is_atomic : replaced.key == mine.key)) store_cell(cells + own, mine);
     __threadfence_block();
-    ROLLED while (!(about = races(site, mine, other, writes, look < 2, kept.is_alone)) && look < (writes ? 3 : 1))
+    u32 about;
+    ROLLED while (!(about = races(site, mine, other, writes, look < 2, is_alone)) && look < (writes ? 3 : 1))
       other = load_cell(cells + look++);
     if (!about) continue;
-    kept.access.flags |= about;
-    report(site, RACE, kept.access, near_pc(kept.access.pc, field(other.value, 32, 20) << 4, PC_BITS), field(other.value, 0, 10), 0);
+    Access access = {pc, address, GLOBAL, bytes, (flags & (READ | WRITE)) | about};
+    report(site, RACE, access, near_pc(pc, field(other.value, 32, 20) << 4, PC_BITS), field(other.value, 0, 10), 0);
     break;
   }
   return GO_ON;
 }
-
-PATCH racecheck_global(Site* site, u64 pc, u64 address, u32 bytes, u32 flags, const u8* data) {
-  return check_global(site, pc, address, bytes, flags, data);
-}
-
-// The copy may read fewer bytes than it writes, so only its first one is sure.
-PATCH racecheck_copy(Site* site, u64 pc, u64 from) { return from ? check_global(site, pc, from, 1, READ, 0) : GO_ON; }
 
 // The heap hands one thread's memory on to another, under locks that are not patched.
 PATCH racecheck_malloc(Site* site, u64 pc) {

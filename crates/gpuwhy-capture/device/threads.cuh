@@ -27,7 +27,7 @@ HELPER int begin(Site* site) {
   return GO_ON;
 }
 
-PATCH synccheck_begin(Site* site, u64 pc) { return site && site->is_checked ? begin(site) : GO_ON; }
+PATCH begin_thread(Site* site, u64 pc) { return site && site->is_checked ? begin(site) : GO_ON; }
 
 // A block whose mark has been overwritten counts as having heard from others, so a clash only hides a race.
 HELPER u64* mark_of(Site* site) { return site->context->marks + (launch_key(site) + block_number()) % MARKS; }

@@ -241,7 +241,8 @@ pub(super) fn cut(scope: &Scope, cast: &Cast, all_calls: &[GpuCall]) -> Option<C
         calls.to_mut().retain(|call| host.purpose_of(call.id).is_none());
     }
     // So has uploading a model, a tensor at a time.
-    let loads = |call: &GpuCall| host.own_stack(call.id).is_some_and(|it| host.marks(it).activity == Activity::LoadingModel);
+    let loads =
+        |call: &GpuCall| host.own_stack(call.id).is_some_and(|it| host.marks(it).activity == Activity::LoadingModel);
     if calls.iter().filter(|call| loads(call)).count() * 2 > calls.len() {
         calls.to_mut().retain(|call| !loads(call));
     }

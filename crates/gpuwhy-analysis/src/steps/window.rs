@@ -155,7 +155,8 @@ fn keep_common_steps(job: &mut [&mut OfProcess]) -> Option<Id<Process>> {
 /// `is_joined` says for each process, if it is not empty, whether it shares collectives with others.
 pub(crate) fn choose(scope: &Scope, coverage: Coverage, is_joined: &[bool]) -> Window {
     let trace = scope.trace;
-    let stopped_ns = matches!(coverage, Coverage::FirstSteps | Coverage::SlowestSteps).then(|| limit_ns(scope)).flatten();
+    let stopped_ns =
+        matches!(coverage, Coverage::FirstSteps | Coverage::SlowestSteps).then(|| limit_ns(scope)).flatten();
     let mut window = Window { stopped_ns, ..Window::default() };
     let (from_ns, until_ns) = (scope.bounds_ns().0, window.stopped_ns.unwrap_or(scope.bounds_ns().1));
     let launches = launches::gather(scope, until_ns);

@@ -21,7 +21,9 @@ fn command(sandbox: &Sandbox, options: &str, case: &str) -> Command {
         script(sandbox, "ptxas", r#"cp "$5" "$4""#);
     }
     let mut command = sandbox.gpuwhy(&format!("check -f -o out --ptxas ptxas {options} --"));
-    let cubin = if ["variable", "tally", "fenced", "shuffle"].iter().any(|name| case.contains(name)) {
+    let cubin = if case.starts_with("fenced") {
+        "tests/stand_in/lines.cubin"
+    } else if ["variable", "tally", "fenced", "shuffle"].iter().any(|name| case.contains(name)) {
         "tests/stand_in/extras.cubin"
     } else {
         "../gpuwhy-trace/tests/bugs.cubin"
@@ -175,6 +177,12 @@ fn races_in_global_memory_are_found_unless_atomics_or_barriers_order_them() {
     }
     let (_, said, _) = check(&Sandbox::new(), "--tool racecheck", "pass_on:mended");
     assert!(said.contains("a thread of another block reads"), "atomics without a fence order nothing: {said}");
+}
+
+#[test]
+fn code_without_lines_is_not_patched_for_global_races_and_the_report_says_so() {
+    let (status, said, _) = check(&Sandbox::new(), "--tool racecheck", "library:fenced_pass_on");
+    assert!(status == 0 && said.contains("Unchecked races in global memory, in code that was compiled"), "{said}");
 }
 
 #[test]

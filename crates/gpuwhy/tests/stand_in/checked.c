@@ -1,6 +1,6 @@
 // Acts out cases of workloads/bugs.cu. Usage: checked CUBIN CASE
 // The offsets are those of the instructions in bugs.cubin, which is `nvcc -cubin -lineinfo -arch=sm_90 bugs.cu`.
-// The cases `variable`, `tally`, `fenced` and `shuffle` take extras.cubin.
+// The cases `variable`, `tally` and `shuffle` take extras.cubin, and `fenced` that or lines.cubin.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
@@ -164,10 +164,11 @@ int main(int argc, char** argv) {
     return cudaCallDriver("cuTensorMapEncodeTiled", (size_t[8]){0, floats_in_two_axes, (size_t)a, (size_t)sizes, (size_t)strides}), 0;
   }
   if (strstr(argv[2], "nan")) {
+    cudaRunGrid("_Z10misalignedPc", 1, 8, 2, (void*[]){&b}, store_minus_one);
     cudaRunGrid(WRITE_PAST_END, 1, 8, 2, (void*[]){&b, &first}, overflow);
     cudaRunGrid(SUM_INTO, 1, 8, 2, (void*[]){&a, &b}, subtract);
     cudaRunGrid(SUM_INTO, 1, 8, 2, (void*[]){&b, &a}, pass_nan_on);
-    return b = cudaAllocate(64), cudaRunGrid("_Z10misalignedPc", 1, 8, 2, (void*[]){&b}, store_minus_one), 0;
+    return cudaRunGrid("_Z10misalignedPc", 1, 8, 2, (void*[]){&b}, store_minus_one), 0;
   }
   if (strstr(argv[2], "slices")) {
     cudaCreateStream(1), cudaCreateStream(2);

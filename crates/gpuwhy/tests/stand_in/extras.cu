@@ -1,4 +1,4 @@
-// What bugs.cu lacks. extras.cubin is `nvcc -cubin -arch=sm_90` of this.
+// What bugs.cu lacks. extras.cubin is `nvcc -cubin -arch=sm_90` of this, and lines.cubin has `-lineinfo` too.
 __device__ float table[32];
 
 __global__ void raise_table() { table[threadIdx.x] = 1; }

@@ -33,7 +33,6 @@ struct Terms {
     is_checked: bool,
     shared_to: u32,
     frame_bytes: u32,
-    fences: u32,
 }
 
 /// The checker's memory in one of CUDA's contexts.
@@ -63,6 +62,7 @@ struct Kernel {
     is_located: bool,
     /// Its first site's id.
     number: u64,
+    seeks_global_races: bool,
 }
 
 #[derive(Default)]
@@ -222,10 +222,11 @@ impl Checker {
             // With no word of its shared memory, all of that is allowed.
             let function = module.cubin.functions.get(name()).copied().unwrap_or(Function::UNKNOWN);
             let (is_wanted, number) = (self.selection.has_name(name()), state.sites.len() as u64);
-            Kernel { name: name(), is_wanted, module, function, is_located: false, number }
+            let seeks_global_races = self.settings.tool == Tool::Racecheck && module.cubin.takes_global_race_patch();
+            Kernel { name: name(), is_wanted, module, function, is_located: false, number, seeks_global_races }
         });
         let is_new = !std::mem::replace(&mut kernel.is_located, true);
-        let Kernel { name, is_wanted, module, function, number, .. } = kernel.clone();
+        let Kernel { name, is_wanted, module, function, number, seeks_global_races, .. } = kernel.clone();
         let is_matched = is_wanted && self.selection.is_in_range(self.recorder);
         let (skip, count) = self.settings.filter.launches.unwrap_or((0, u64::MAX));
         let is_checked = is_matched && (skip..skip.saturating_add(count)).contains(&state.matched);
@@ -255,6 +256,10 @@ impl Checker {
         let unseen = function.unseen().filter_map(|kind| wording::unseen(kind, tool, module.has_bulk_patches));
         let inside = match tool {
             Tool::Streamcheck if is_node => Some("races between the nodes of one graph"),
+            Tool::Racecheck if is_node => Some("races in global memory, in graphs"),
+            Tool::Racecheck if !seeks_global_races => {
+                Some("races in global memory, in code that was compiled without -lineinfo or uses cp.async or wgmma")
+            }
             Tool::Racecheck if function.fences == layout::MAY_POLL => {
                 Some("races in global memory, in kernels that have both fences and volatile loads")
             }
@@ -268,12 +273,11 @@ impl Checker {
         let is_lenient = self.modules.lacks_variables(data.module());
         let Function { shared_from, shared_to, frame_bytes, fences, .. } = function;
         let terms = match launching.terms.filter(|_| is_node) {
-            None => Terms { is_checked, shared_to, frame_bytes, fences },
+            None => Terms { is_checked, shared_to, frame_bytes },
             Some(earlier) => Terms {
                 is_checked: is_checked || earlier.is_checked,
                 shared_to: shared_to.max(earlier.shared_to),
                 frame_bytes: 0,
-                fences: fences.max(earlier.fences),
             },
         };
         launching.terms = Some(terms);
@@ -300,7 +304,8 @@ impl Checker {
             lowest: u64::MAX,
             highest: 0,
             function: number,
-            fences: terms.fences,
+            // A graph's kernels share a site, so nothing sure tells one's notes from the next one's.
+            fences: if is_node { layout::MAY_POLL } else { fences },
             is_node: is_node.into(),
         };
         context.sites.insert(key, address);

@@ -49,7 +49,23 @@ dynamic_library! {
     }
 }
 
-fn patches_of(tool: Tool) -> &'static [(u32, &'static CStr)] {
+/// The first eight are those for shared memory alone, and all but the first those for global memory too.
+const RACE_PATCHES: [(u32, &CStr); 12] = [
+    (BLOCK_ENTER, c"begin_thread"),
+    (SHARED_ACCESS, c"racecheck_shared"),
+    (MATRIX_ACCESS, c"racecheck_matrix"),
+    (BARRIER, c"racecheck_barrier"),
+    (SYNCWARP, c"racecheck_syncwarp"),
+    (SHUFFLE, c"racecheck_warp"),
+    (MBARRIER, c"unknown_sync"),
+    (CLUSTER_WAIT, c"unknown_sync"),
+    (BLOCK_ENTER, c"racecheck_begin"),
+    (GLOBAL_ACCESS, c"racecheck_global"),
+    (MALLOC, c"racecheck_malloc"),
+    (ALIGNED_MALLOC, c"racecheck_malloc"),
+];
+
+fn patches_of(tool: Tool, cubin: &Cubin) -> &'static [(u32, &'static CStr)] {
     match tool {
         Tool::Memcheck => &[
             (GLOBAL_ACCESS, c"memcheck_global"),
@@ -67,22 +83,10 @@ fn patches_of(tool: Tool) -> &'static [(u32, &'static CStr)] {
         Tool::Nancheck => &[(GLOBAL_ACCESS, c"nancheck_global"), (ASYNC_COPY, c"nancheck_copy")],
         Tool::Initcheck => &[(GLOBAL_ACCESS, c"initcheck_global"), (ASYNC_COPY, c"initcheck_copy")],
         Tool::Streamcheck => &[(GLOBAL_ACCESS, c"streamcheck_global"), (ASYNC_COPY, c"streamcheck_copy")],
-        Tool::Racecheck => &[
-            (BLOCK_ENTER, c"racecheck_begin"),
-            (GLOBAL_ACCESS, c"racecheck_global"),
-            (ASYNC_COPY, c"racecheck_copy"),
-            (MALLOC, c"racecheck_malloc"),
-            (ALIGNED_MALLOC, c"racecheck_malloc"),
-            (SHARED_ACCESS, c"racecheck_shared"),
-            (MATRIX_ACCESS, c"racecheck_matrix"),
-            (BARRIER, c"racecheck_barrier"),
-            (SYNCWARP, c"racecheck_syncwarp"),
-            (SHUFFLE, c"racecheck_warp"),
-            (MBARRIER, c"unknown_sync"),
-            (CLUSTER_WAIT, c"unknown_sync"),
-        ],
+        Tool::Racecheck if cubin.takes_global_race_patch() => &RACE_PATCHES[1..],
+        Tool::Racecheck => &RACE_PATCHES[..8],
         Tool::Synccheck => &[
-            (BLOCK_ENTER, c"synccheck_begin"),
+            (BLOCK_ENTER, c"begin_thread"),
             (BLOCK_EXIT, c"synccheck_exit"),
             (BARRIER, c"synccheck_barrier"),
             (SYNCWARP, c"synccheck_warp"),
@@ -179,7 +183,7 @@ impl Checker {
         let Some(cubin) = (if tool == Tool::Nancheck { Self::patches_for_nans(parse) } else { parse() }) else {
             return;
         };
-        let has_bulk_patches = match self.patch(data, cubin.architecture) {
+        let has_bulk_patches = match self.patch(data, &cubin) {
             Ok(has_all) => has_all,
             Err(cause) => return self.stop(&cause),
         };
@@ -199,10 +203,10 @@ impl Checker {
     }
 
     /// Returns whether the library knew every kind of instruction.
-    fn patch(&self, data: ModuleData, architecture: u32) -> Result<bool> {
+    fn patch(&self, data: ModuleData, cubin: &Cubin) -> Result<bool> {
         let (api, mut patched) = (&self.api, lock(&self.modules.patched));
         if let std::collections::hash_map::Entry::Vacant(place) = patched.entry(data.context()) {
-            let patches = self.assemble(architecture)?;
+            let patches = self.assemble(cubin.architecture)?;
             // SAFETY: it is a whole cubin, and is kept as long as the context.
             api.result("load the checker onto the GPU", unsafe {
                 (api.add_patches)(patches.as_ptr(), data.context())
@@ -210,7 +214,7 @@ impl Checker {
             place.insert(patches);
         }
         let mut has_all = true;
-        for &(instruction, patch) in patches_of(self.settings.tool) {
+        for &(instruction, patch) in patches_of(self.settings.tool, cubin) {
             // SAFETY: the name is a C string.
             let code = unsafe { (api.patch_instructions)(instruction, data.module(), patch.as_ptr()) };
             // An older library does not know the later kinds, and nor do the GPUs that it supports.

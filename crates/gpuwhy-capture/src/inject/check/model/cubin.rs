@@ -147,6 +147,13 @@ pub struct Cubin {
 }
 
 impl Cubin {
+    /// One of cuBLAS's matrix kernels faulted on an H100 with that patch in it, for a reason that is not known. So the
+    /// patch stays out of libraries, which have no lines, and out of other code of that kind.
+    pub fn takes_global_race_patch(&self) -> bool {
+        let is_pipelined = |kind| matches!(kind, Unseen::AsyncCopy | Unseen::WarpgroupMma);
+        self.has_lines && !self.functions.values().any(|function| function.unseen().any(is_pipelined))
+    }
+
     pub fn parse(bytes: &[u8], tool: Tool) -> Option<Cubin> {
         const KERNEL: u8 = 0x10;
         let file = object::File::parse(bytes).ok()?;
