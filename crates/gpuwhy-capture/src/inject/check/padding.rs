@@ -32,7 +32,9 @@ impl Checker {
             {
                 let raised = asked().checked_add(self.settings.padding)?;
                 let is_last = |free: u64| (asked()..raised.saturating_add(ROUNDING_BYTES)).contains(&free);
-                (asked() < LARGE_BYTES || !device_memory::free_bytes().is_some_and(is_last)).then_some(raised)
+                // A pool's call may be part of a graph's capture, during which the driver is best asked nothing.
+                (asked() < LARGE_BYTES || call.contains("Async") || !device_memory::free_bytes().is_some_and(is_last))
+                    .then_some(raised)
             }
             // A page can be trapped only if it holds no other buffer.
             "cuMemHostAlloc" | "cuMemAllocHost_v2" if self.settings.tool == Tool::Streamcheck => {
