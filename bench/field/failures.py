@@ -10,6 +10,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from programs import HERE
 from record import IN_TURN
@@ -36,7 +37,7 @@ def main() -> None:
                 words = [args.gpuwhy, "run", "--no-report", "-o", recording, "--", *program]
                 subprocess.run(words, stdout=log, stderr=log, check=False)
         report = json.loads(subprocess.check_output([args.gpuwhy, "report", recording, "--format", "json"]))
-        error = next(iter(report["errors"]), {})
+        error: dict[str, Any] = next(iter(report["errors"]), {})
         memory = error.get("memory") or {}
         cause = memory.get("cause")
         place = memory["growth"] if cause == "growth" else error

@@ -86,6 +86,8 @@ pub fn rules() -> impl Iterator<Item = &'static Rule> {
 
 const EVIDENCE_SHOWN: usize = 5;
 const INSTANCES_KEPT: usize = 1000;
+/// The second replay then takes at most 150 MB.
+const MOST_EVENTS_OF_TWO_REPLAYS: usize = 2_000_000;
 
 pub struct Rule {
     pub name: &'static str,
@@ -169,7 +171,6 @@ pub struct Candidates {
     pub compiled: Option<Compiled>,
 }
 
-/// Uses all cores, which [`findings`] does not.
 pub fn candidates(analysis: &Analysis) -> Candidates {
     let context = Context::new(analysis);
     let of_rule = |rule: &&Rule| {
@@ -203,12 +204,22 @@ fn some_ranks(analysis: &Analysis, found: &Candidate) -> Vec<u32> {
 /// Estimates each candidate's saving, and keeps those that are worth fixing.
 pub fn findings(analysis: &Analysis, candidates: Candidates) -> Findings {
     let baseline_ns = analysis.baseline_ns;
-    let mut predict_ns = analysis.predictor();
-    let mut saving_ns =
-        |edits: &[&Edit]| baseline_ns - predict_ns(&|timing| edits.iter().for_each(|edit| edit(timing)));
-    // Each replay holds a copy of the delays, so they run one at a time.
-    let mut estimates: Vec<_> =
-        candidates.all.into_iter().map(|(rule, found)| (saving_ns(&[&found.edit]).max(0), rule, found)).collect();
+    // Each replay holds a copy of the delays, so at most two run at a time.
+    let (mut first, mut second) = (analysis.predictor(), analysis.predictor());
+    let has_room = analysis.graph.calls.len() + analysis.graph.work.len() <= MOST_EVENTS_OF_TWO_REPLAYS;
+    let mut savings_ns = |sets: Vec<Vec<&Edit>>| {
+        let of_each = |predict_ns: &mut dyn FnMut(&dyn Fn(&mut Timing)) -> i64, sets: &[Vec<&Edit>]| {
+            let of_set =
+                |set: &Vec<&Edit>| baseline_ns - predict_ns(&|timing| set.iter().for_each(|edit| edit(timing)));
+            Vec::from_iter(sets.iter().map(of_set))
+        };
+        let (earlier, later) = sets.split_at(if has_room { sets.len().div_ceil(2) } else { sets.len() });
+        let (earlier, later) = rayon::join(|| of_each(&mut first, earlier), || of_each(&mut second, later));
+        [earlier, later].concat()
+    };
+    let alone_ns = savings_ns(candidates.all.iter().map(|(_, found)| vec![&found.edit]).collect());
+    let mut estimates =
+        Vec::from_iter(alone_ns.into_iter().zip(candidates.all).map(|(ns, (rule, found))| (ns.max(0), rule, found)));
     estimates.retain(|&(saving_ns, rule, _)| {
         (saving_ns > 0 && saving_ns >= baseline_ns / (100 / SMALLEST_SAVING_PERCENT))
             || vulkan::ALWAYS_SHOWN.contains(&rule)
@@ -217,20 +228,18 @@ pub fn findings(analysis: &Analysis, candidates: Candidates) -> Findings {
 
     let mut list: Vec<Finding> =
         estimates.iter().map(|(saving_ns, rule, found)| finding(analysis, rule, found, *saving_ns)).collect();
-    let mut last_pair_ns = None;
-    for (second, first) in (1..estimates.len()).flat_map(|second| (0..second).map(move |first| (second, first))) {
-        let both_ns = *last_pair_ns.insert(saving_ns(&[&estimates[first].2.edit, &estimates[second].2.edit]));
+    let pairs = Vec::from_iter((1..list.len()).flat_map(|second| (0..second).map(move |first| [first, second])));
+    let edit = |place: &usize| &estimates[*place].2.edit;
+    let mut sets = Vec::from_iter(pairs.iter().map(|pair| Vec::from_iter(pair.iter().map(edit))));
+    sets.extend((list.len() > 2).then(|| estimates.iter().map(|(.., found)| &found.edit).collect()));
+    let of_sets_ns = savings_ns(sets);
+    for (&[first, second], &both_ns) in pairs.iter().zip(&of_sets_ns) {
         if both_ns < estimates[first].0 + estimates[second].0 * 3 / 4 {
             list[first].overlaps.push(second);
             list[second].overlaps.push(first);
         }
     }
-    let together_ns = match estimates.as_slice() {
-        [] => None,
-        [(only_ns, ..)] => Some(*only_ns),
-        [_, _] => last_pair_ns,
-        all => Some(saving_ns(&all.iter().map(|(.., found)| &found.edit).collect::<Vec<_>>())),
-    };
+    let together_ns = of_sets_ns.last().copied().or(list.first().map(|only| only.saving_ns));
     Findings { list, together_ns: together_ns.map(|saving_ns| baseline_ns - saving_ns.max(0)) }
 }
 

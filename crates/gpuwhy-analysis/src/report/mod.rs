@@ -133,7 +133,7 @@ fn assemble(scope: &Scope, analysis: Option<&Analysis>, mut summary: Summary, wi
     let steady = steady.map(|(start_ns, end_ns)| scope.between(start_ns, end_ns));
     let shown = steady.as_ref().unwrap_or(scope);
     let tables = || (kernels(shown), copies::copies(shown), ranges::ranges(shown));
-    // Estimating the savings keeps only one thread busy, so another makes the tables meanwhile.
+    // Estimating the savings keeps at most two threads busy, so another makes the tables meanwhile.
     let candidates = analysis.map(|analysis| (analysis, findings::candidates(analysis)));
     let (mut diagnosis, (mut top_kernels, copies, mut top_ranges)) =
         rayon::join(|| candidates.map(diagnose).unwrap_or_default(), tables);
