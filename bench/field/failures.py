@@ -32,7 +32,7 @@ def main() -> None:
     def is_named_right(file: str) -> bool:
         answer, recording = answers[file], args.folder / Path(file).with_suffix(".gpuwhy")
         if not recording.exists():
-            program = [sys.executable, IN_TURN, "--timeout=30", *answer["imports"], "--", programs / file]
+            program = [sys.executable, str(IN_TURN), "--timeout=30", *answer["imports"], "--", str(programs / file)]
             with open(recording.with_suffix(".log"), "w") as log:
                 words = [args.gpuwhy, "run", "--no-report", "-o", recording, "--", *program]
                 subprocess.run(words, stdout=log, stderr=log, check=False)
