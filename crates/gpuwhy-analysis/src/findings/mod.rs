@@ -97,6 +97,7 @@ pub struct Rule {
 }
 
 type Edit = Box<dyn Fn(&mut Timing) + Send + Sync>;
+type Predictor<'a> = dyn FnMut(&dyn Fn(&mut Timing)) -> i64 + 'a;
 
 /// An occurrence of a rule's pattern, whose saving is not yet estimated.
 struct Candidate {
@@ -208,7 +209,7 @@ pub fn findings(analysis: &Analysis, candidates: Candidates) -> Findings {
     let (mut first, mut second) = (analysis.predictor(), analysis.predictor());
     let has_room = analysis.graph.calls.len() + analysis.graph.work.len() <= MOST_EVENTS_OF_TWO_REPLAYS;
     let mut savings_ns = |sets: Vec<Vec<&Edit>>| {
-        let of_each = |predict_ns: &mut dyn FnMut(&dyn Fn(&mut Timing)) -> i64, sets: &[Vec<&Edit>]| {
+        let of_each = |predict_ns: &mut Predictor, sets: &[Vec<&Edit>]| {
             let of_set =
                 |set: &Vec<&Edit>| baseline_ns - predict_ns(&|timing| set.iter().for_each(|edit| edit(timing)));
             Vec::from_iter(sets.iter().map(of_set))
