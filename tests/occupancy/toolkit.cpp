@@ -5,10 +5,11 @@
 #include <random>
 
 int main() {
-  // The compute capability, and an SM's threads and KiB of shared memory, from the CUDA programming guide.
+  // The compute capability, and an SM's threads and KiB of shared memory, from CUDA's guide and libcu++.
   const int chips[][3] = {{70, 2048, 96},   {72, 2048, 96},   {75, 1024, 64},   {80, 2048, 164},  {86, 1536, 100},
                           {87, 1536, 164},  {89, 1536, 100},  {90, 2048, 228},  {100, 2048, 228}, {101, 1536, 228},
-                          {103, 2048, 228}, {110, 1536, 228}, {120, 1536, 100}, {121, 1536, 100}};
+                          {103, 2048, 228}, {110, 1536, 228}, {120, 1536, 100}, {121, 1536, 100}, {88, 1536, 100},
+                          {107, 1024, 228}};
   std::mt19937 random(1);
   for (auto [sm, threads_per_sm, shared_kib] : chips) {
     cudaOccDeviceProp device;

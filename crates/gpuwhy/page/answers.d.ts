@@ -155,7 +155,11 @@ limiter: Limiter | null, causes: Array<CauseKind>, verdict: string, remedy: stri
 /**
  * Estimated, for one launch, with its worst cause mended.
  */
-saving_ns: number | null, occupancy_limiter: OccupancyLimiter | null,
+saving_ns: number | null,
+/**
+ * The least that its bytes of DRAM and its arithmetic need.
+ */
+floor_ns: number | null, occupancy_limiter: OccupancyLimiter | null,
 /**
  * gpuwhy's own figures, and every counter by its producer's name.
  */
@@ -744,7 +748,11 @@ limiter: Limiter | null, causes: Array<CauseKind>, verdict: string, remedy: stri
 /**
  * Estimated, for one launch, with its worst cause mended.
  */
-saving_ns: number | null, occupancy_limiter: OccupancyLimiter | null,
+saving_ns: number | null,
+/**
+ * The least that its bytes of DRAM and its arithmetic need.
+ */
+floor_ns: number | null, occupancy_limiter: OccupancyLimiter | null,
 /**
  * gpuwhy's own figures, and every counter by its producer's name.
  */

@@ -31,6 +31,12 @@ pub const RULES: [Rule; CAUSES.len()] = [
     rule::<6>(),
     rule::<7>(),
     rule::<8>(),
+    rule::<9>(),
+    rule::<10>(),
+    rule::<11>(),
+    rule::<12>(),
+    rule::<13>(),
+    rule::<14>(),
 ];
 
 /// At most this many kernels are tried for one cause, since each estimate takes a replay.

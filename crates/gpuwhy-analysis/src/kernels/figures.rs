@@ -1,7 +1,7 @@
 //! The figures that people look for, worked out from a launch's counters. One that lacks its counters is left out.
 
 use super::Profile;
-use crate::base::hardware::{SECTOR_BYTES, WARP_THREADS};
+use crate::base::hardware::{self, SECTOR_BYTES, WARP_THREADS};
 
 const STALL_PREFIX: &str = "smsp__average_warps_issue_stalled_";
 const STALL_SUFFIX: &str = "_per_issue_active.ratio";
@@ -28,7 +28,7 @@ fn ratio(part: Option<f64>, whole: Option<f64>) -> Option<f64> {
     Some(part? / whole.filter(|&whole| whole > 0.0)?)
 }
 
-impl Profile<'_> {
+impl<'a> Profile<'a> {
     pub(super) fn memory_level(&self) -> Option<f64> {
         // The last is rocprof's.
         self.of_elapsed("gpu__compute_memory_throughput").or(self.get("MemUnitBusy"))
@@ -60,6 +60,11 @@ impl Profile<'_> {
         // The counter misses asynchronous copies, and reads 0 where it saw nothing.
         let copies_aside = way == "ld" && self.sum("smsp__inst_executed_op_ldgsts") > Some(0.0);
         share.filter(|&share| share > 0.0 && !copies_aside)
+    }
+
+    /// The bytes of global memory that its threads load or store.
+    pub(super) fn used_bytes(&self, way: &str) -> Option<f64> {
+        Some(self.global_sectors(way)? * SECTOR_BYTES * self.efficiency(way)? / 100.0)
     }
 
     /// Threads that all read one address use little of a sector too, but that is one sector.
@@ -96,7 +101,11 @@ impl Profile<'_> {
         // A half-precision instruction works on two values.
         let ordinary = [("fp16", 'h', 2.0), ("fp32", 'f', 1.0), ("fp64", 'd', 1.0)].into_iter().filter_map(
             |(kind, letter, lanes)| {
-                let [add, multiply, both] = ["add", "mul", "fma"].map(|op| self.instructions(&format!("{letter}{op}")));
+                // So do Blackwell's fadd2, fmul2 and ffma2.
+                let packed =
+                    |op| 2.0 * self.instructions(&format!("{letter}{op}2")).filter(|_| letter == 'f').unwrap_or(0.0);
+                let count = |op| Some(self.instructions(&format!("{letter}{op}"))? + packed(op));
+                let [add, multiply, both] = ["add", "mul", "fma"].map(count);
                 let operations = lanes * (add.unwrap_or(0.0) + multiply.unwrap_or(0.0) + 2.0 * both?);
                 let peak =
                     self.get(&format!("sm__sass_thread_inst_executed_op_{letter}fma_pred_on.sum.peak_sustained"));
@@ -111,14 +120,34 @@ impl Profile<'_> {
             self.metrics.iter().filter(|(name, _)| !name.contains("sparsity")).filter_map(|(name, &operations)| {
                 let precision =
                     name.strip_prefix("sm__ops_path_tensor_src_")?.strip_suffix(".sum")?.split("_dst_").next()?;
-                // The counter's own peak is that of sparse matrices, where the precision has them.
-                let dense = if precision == "fp64" { 1.0 } else { 0.5 };
+                // The counter's own peak is that of sparse matrices, where the precision has them. They came with Ampere.
+                let is_older = self.device.and_then(hardware::nvidia_sm).is_some_and(|sm| sm < 80);
+                let dense = if precision == "fp64" || is_older { 1.0 } else { 0.5 };
                 let peak_per_cycle = self.get(&format!("{name}.peak_sustained")).map(|peak| peak * dense);
                 Some(Arithmetic { kind: format!("tensor_{precision}"), operations, peak_per_cycle })
             });
         let mut all: Vec<_> = ordinary.chain(tensor).collect();
         all.dedup_by(|later, first| (later.kind == first.kind).then(|| first.operations += later.operations).is_some());
         all
+    }
+
+    /// The share of its warps' time in which they waited for that reason, by its stall samples or else its counters.
+    pub(super) fn stall_share(&self, reason: &str) -> Option<f64> {
+        let all = self.stalls.values().sum::<u64>() as f64;
+        let sampled = ratio(Some(self.stalls.get(reason).copied().unwrap_or(0) as f64), Some(all));
+        sampled.or_else(|| ratio(self.counted_stalls().find(|it| it.0 == reason).map(|it| it.1), self.counted_warps()))
+    }
+
+    fn counted_stalls(&self) -> impl Iterator<Item = (&str, f64)> {
+        let of_metric = |(name, &warps): (&&'a str, &f64)| {
+            Some((name.strip_prefix(STALL_PREFIX)?.strip_suffix(STALL_SUFFIX)?, warps))
+        };
+        self.metrics.iter().filter_map(of_metric)
+    }
+
+    fn counted_warps(&self) -> Option<f64> {
+        let is_whole = self.counted_stalls().any(|(reason, _)| reason == "selected");
+        is_whole.then(|| self.counted_stalls().map(|(_, warps)| warps).sum())
     }
 
     pub(super) fn waves(&self) -> Option<f64> {
@@ -168,16 +197,9 @@ impl Profile<'_> {
                 .into_iter()
                 .map(|done| (format!("{}_flops_per_s", done.kind), per_second(Some(done.operations)))),
         );
-        let stalls = || {
-            self.metrics.iter().filter_map(|(name, &warps)| {
-                Some((name.strip_prefix(STALL_PREFIX)?.strip_suffix(STALL_SUFFIX)?, warps))
-            })
-        };
-        let all_warps =
-            Some(stalls().map(|(_, warps)| warps).sum()).filter(|_| stalls().any(|(reason, _)| reason == "selected"));
-        figures.extend(
-            stalls().map(|(reason, warps)| (format!("stall_{reason}_percent"), ratio(Some(100.0 * warps), all_warps))),
-        );
+        let all_warps = self.counted_warps();
+        let of_stall = |(reason, warps)| (format!("stall_{reason}_percent"), ratio(Some(100.0 * warps), all_warps));
+        figures.extend(self.counted_stalls().map(of_stall));
         figures
             .into_iter()
             .filter_map(|(name, value)| {

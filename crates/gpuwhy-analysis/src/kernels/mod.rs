@@ -5,6 +5,7 @@ mod figures;
 pub mod occupancy;
 pub mod roofline;
 pub mod source;
+mod verdict;
 
 use std::collections::BTreeMap;
 
@@ -37,6 +38,8 @@ pub struct Profile<'a> {
     /// The launch's duration as its counters give it; 0 if they do not.
     measured_ns: i64,
     metrics: BTreeMap<&'a str, f64>,
+    /// The stall samples of a launch of its shape, by reason.
+    stalls: BTreeMap<&'a str, u64>,
 }
 
 #[derive(Debug, Default, Serialize, TS)]
@@ -61,6 +64,8 @@ pub struct CounterRow {
     pub remedy: Option<String>,
     /// Estimated, for one launch, with its worst cause mended.
     pub saving_ns: Option<i64>,
+    /// The least that its bytes of DRAM and its arithmetic need.
+    pub floor_ns: Option<i64>,
     pub occupancy_limiter: Option<OccupancyLimiter>,
     /// gpuwhy's own figures, and every counter by its producer's name.
     pub metrics: BTreeMap<String, f64>,
@@ -98,6 +103,11 @@ impl<'a> Profile<'a> {
         Some(hardware::blocks(self.detail?)? as f64)
     }
 
+    fn warps(&self) -> Option<f64> {
+        let threads: u32 = self.shape().1[3..].iter().try_fold(1u32, |all, &size| all.checked_mul(size?))?;
+        Some(self.blocks()? * (f64::from(threads) / hardware::WARP_THREADS).ceil())
+    }
+
     fn launch(&self) -> Option<(Architecture, Launch)> {
         Architecture::of(self.device?).zip(Launch::of(self.detail?))
     }
@@ -132,6 +142,7 @@ pub fn profiles<'a>(scope: &Scope<'a>) -> Vec<Profile<'a>> {
             device: number.map(|&id| &trace.devices[id]),
             measured_ns: sample.duration_ns,
             metrics: BTreeMap::new(),
+            stalls: BTreeMap::new(),
         };
         let start_ns = (sample.correlation == 0 || sample.duration_ns > 0).then_some(sample.time_ns);
         let (_, profile) = launches
@@ -155,8 +166,19 @@ pub fn profiles<'a>(scope: &Scope<'a>) -> Vec<Profile<'a>> {
     }
     let mut launches: Vec<_> = launches.into_iter().collect();
     launches.sort_by_key(|(key, (time_ns, _))| (*time_ns, *key));
-    let last: BTreeMap<Shape, Profile> =
+    let mut last: BTreeMap<Shape, Profile> =
         launches.into_iter().map(|(_, (_, profile))| (profile.shape(), profile)).collect();
+    let mut sampled = FxHashMap::<_, BTreeMap<&str, u64>>::default();
+    for stall in trace.stalls.iter().filter(|stall| stall.samples > 0) {
+        let reasons = sampled.entry((stall.process, stall.correlation)).or_default();
+        *reasons.entry(&trace.texts[stall.reason]).or_default() += stall.samples;
+    }
+    for work in trace.work.iter().take(if sampled.is_empty() { 0 } else { usize::MAX }) {
+        let reasons = sampled.remove(&(trace.streams[work.stream].process, work.correlation));
+        if let Some((reasons, profile)) = reasons.zip(last.get_mut(&shape(&trace.details[work.detail]))) {
+            profile.stalls = reasons;
+        }
+    }
     last.into_values().collect()
 }
 
@@ -194,6 +216,7 @@ pub fn counters(scope: &Scope) -> Vec<CounterRow> {
             causes: causes.iter().map(|cause| cause.kind).collect(),
             verdict: std::iter::once(profile.verdict())
                 .chain(causes.iter().map(|cause| cause.message.clone()))
+                .chain(profile.why_no_cause().filter(|_| causes.is_empty()).map(str::to_owned))
                 .collect::<Vec<_>>()
                 .join(" "),
             remedy: causes.iter().map(|cause| cause.remedy.clone()).reduce(|all, next| all + " " + &next),
@@ -201,6 +224,7 @@ pub fn counters(scope: &Scope) -> Vec<CounterRow> {
                 .first()
                 .zip(profile.duration_ns())
                 .map(|(cause, duration)| ((1.0 - cause.remains) * duration) as i64),
+            floor_ns: profile.floor_ns().map(|floor_ns| floor_ns as i64),
             occupancy_limiter: profile.occupancy().map(|occupancy| occupancy.limiter),
             metrics: profile.figures().into_iter().chain(raw).collect(),
         })

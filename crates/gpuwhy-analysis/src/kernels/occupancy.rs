@@ -28,18 +28,20 @@ const fn architecture(sm: u32, warps: u32, blocks: u32, shared_kib: u32) -> Arch
     Architecture { sm, warps, blocks, shared_kib }
 }
 
-pub const ARCHITECTURES: [Architecture; 14] = [
+pub const ARCHITECTURES: [Architecture; 16] = [
     architecture(70, 64, 32, 96),
     architecture(72, 64, 32, 96),
     architecture(75, 32, 16, 64),
     architecture(80, 64, 32, 164),
     architecture(86, 48, 16, 100),
     architecture(87, 48, 16, 164),
+    architecture(88, 48, 16, 100),
     architecture(89, 48, 24, 100),
     architecture(90, 64, 32, 228),
     architecture(100, 64, 32, 228),
     architecture(101, 48, 24, 228),
     architecture(103, 64, 32, 228),
+    architecture(107, 32, 16, 228),
     architecture(110, 48, 24, 228),
     architecture(120, 48, 24, 100),
     architecture(121, 48, 24, 100),

@@ -14,6 +14,14 @@ pub struct Roofline {
     pub flops_per_s: BTreeMap<String, f64>,
     pub bytes_per_s: BTreeMap<&'static str, f64>,
     pub points: Vec<Point>,
+    /// The kernels that have no point, fastest first.
+    pub without_arithmetic: Vec<Mover>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Mover {
+    pub kernel: String,
+    pub dram_bytes_per_s: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -40,7 +48,6 @@ fn peak_bytes_per_s(profile: &Profile, unit: &str, counter: &str) -> Option<f64>
     )
 }
 
-/// A kernel with no floating-point arithmetic has no point.
 pub fn roofline(scope: &Scope) -> Roofline {
     let mut roofline = Roofline::default();
     let raise = |roof: &mut f64, seen: f64| *roof = roof.max(seen);
@@ -53,6 +60,8 @@ pub fn roofline(scope: &Scope) -> Roofline {
         let (arithmetic, Some(duration_ns)) = (profile.arithmetic(), profile.duration_ns()) else { continue };
         let (all, instructions) =
             (arithmetic.iter().map(|done| done.operations).sum::<f64>(), profile.sum("sm__inst_executed"));
+        let (kernel, earlier_points) =
+            (scope.indexes.kernel_names().short_name(&scope.trace.texts[profile.name]), roofline.points.len());
         for done in arithmetic {
             let is_stray =
                 done.kind == "fp16" && instructions.is_some_and(|warps| done.operations / 4.0 < warps * 32.0 * 0.1);
@@ -64,13 +73,17 @@ pub fn roofline(scope: &Scope) -> Roofline {
             });
             let intensity = |bytes: Option<f64>| Some(done.operations / bytes.filter(|&bytes| bytes > 0.0)?);
             roofline.points.extend(is_shown.then(|| Point {
-                kernel: scope.indexes.kernel_names().short_name(&scope.trace.texts[profile.name]),
+                kernel: kernel.clone(),
                 flops_per_s: done.operations / duration_ns * 1e9,
                 dram_intensity: intensity(profile.dram_bytes()),
                 l2_intensity: intensity(profile.sum("lts__t_bytes")),
                 kind: done.kind.clone(),
             }));
         }
+        let rate =
+            profile.dram_bytes().filter(|_| roofline.points.len() == earlier_points).map(|it| it / duration_ns * 1e9);
+        roofline.without_arithmetic.extend(rate.map(|dram_bytes_per_s| Mover { kernel, dram_bytes_per_s }));
     }
+    roofline.without_arithmetic.sort_by(|a, b| b.dram_bytes_per_s.total_cmp(&a.dram_bytes_per_s));
     roofline
 }

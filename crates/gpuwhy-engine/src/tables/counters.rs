@@ -56,6 +56,8 @@ columns!(CounterRow {
     remedy: Text,
     /// Estimated for one launch, with its worst cause mended
     saving_ns: Duration,
+    /// The least that one launch's bytes of DRAM and its arithmetic need, at the GPU's peaks
+    floor_ns: Duration "Floor",
     /// The resource that allows the fewest blocks on an SM
     occupancy_limiter: Text,
     /// gpuwhy's own figures, and every counter by its producer's name
@@ -66,7 +68,7 @@ columns!(CounterRow {
 pub fn of_rows(found: &[CounterRow]) -> Rows<'static> {
     Rows::copied(found, |c| {
         let (share, causes) = (c.time_percent.optional(), c.causes.optional());
-        [share, c.duration_ns, c.memory_percent, c.compute_percent, c.limiter, causes, c.kernel]
+        [share, c.duration_ns, c.floor_ns.optional(), c.memory_percent, c.compute_percent, c.limiter, causes, c.kernel]
     })
 }
 

@@ -147,7 +147,14 @@ pub fn svg(roofline: &Roofline) -> String {
             &legend,
         );
     }
-    let height = (BOTTOM + 55.0).max(TOP + 20.0 + LEGEND_LINE * points.len() as f64);
+    let movers = roofline.without_arithmetic.iter();
+    let movers = movers.map(|it| format!("{}  {}", truncate(&it.kernel, 41), units::rate(it.dram_bytes_per_s)));
+    let heading = ["", "With no arithmetic, by DRAM's rate:"].map(str::to_owned);
+    let movers = Vec::from_iter(heading.into_iter().filter(|_| !roofline.without_arithmetic.is_empty()).chain(movers));
+    for (index, line) in (points.len()..).zip(&movers) {
+        drawing.text((RIGHT + 20.0, TOP + 10.0 + LEGEND_LINE * index as f64), r#"xml:space="preserve""#, line);
+    }
+    let height = (BOTTOM + 55.0).max(TOP + 20.0 + LEGEND_LINE * (points.len() + movers.len()) as f64);
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {WIDTH} {height}\" font-family=\"sans-serif\" font-size=\"12\">\n\
         <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n{}</svg>\n",

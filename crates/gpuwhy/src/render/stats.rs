@@ -103,7 +103,8 @@ fn memory_page(memory: &Memory, timeline: Rows, most_rows: usize) -> String {
 
 fn verdict(row: &CounterRow, with_figures: bool) -> String {
     let saving = row.saving_ns.map(|saving| format!("That would save about {} a launch.", units::duration(saving)));
-    let text: Vec<_> = [Some(row.verdict.clone()), row.remedy.clone(), saving].into_iter().flatten().collect();
+    let floor = row.floor_ns.map(|floor| format!("Its bytes and its arithmetic need {}.", units::duration(floor)));
+    let text: Vec<_> = [Some(row.verdict.clone()), row.remedy.clone(), saving, floor].into_iter().flatten().collect();
     let screen = terminal_width(io::stdout()).unwrap_or(usize::MAX);
     let text = wrap(&text.join(" "), screen.clamp(40, PLAIN_WIDTH) - 2).join("\n  ");
     let mut page = format!("\n{}\n  {text}\n", printable(&row.kernel));

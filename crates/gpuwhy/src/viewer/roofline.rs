@@ -25,7 +25,7 @@ pub struct Dot {
 }
 
 impl From<Roofline> for Chart {
-    fn from(Roofline { flops_per_s, bytes_per_s, points }: Roofline) -> Self {
+    fn from(Roofline { flops_per_s, bytes_per_s, points, .. }: Roofline) -> Self {
         let dot = |Point { kernel, kind, flops_per_s, dram_intensity, l2_intensity }| {
             Some(Dot { name: kernel, kind, flops_per_s, dram_intensity: dram_intensity?, l2_intensity })
         };

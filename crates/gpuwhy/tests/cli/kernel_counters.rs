@@ -1,9 +1,12 @@
 //! Kernels' counters: a real recording from an H100, other tools' CSV, and a machine that refuses them.
 
+use gpuwhy_capture::format::*;
 use serde_json::{Value, json};
 
 use crate::examples::ask;
 use crate::sandbox::{Sandbox, column, text};
+
+const CLOCK: &str = "sm__cycles_elapsed.avg.per_second";
 
 fn row<'a>(rows: &'a Value, kernel: &str) -> &'a Value {
     rows.as_array().unwrap().iter().find(|row| row["kernel"] == kernel).expect(kernel)
@@ -33,6 +36,36 @@ fn each_reference_kernel_gets_its_limiter_and_only_its_own_cause() {
     let figure = |kernel, key: &str| row(&rows, kernel)[key].as_f64().unwrap();
     let real_ns = figure("transpose<0>", "duration_ns") - figure("transpose<1>", "duration_ns");
     assert!((figure("transpose<0>", "saving_ns") / real_ns - 1.0).abs() <= 0.25);
+}
+
+#[test]
+fn each_slow_lesson_gets_its_next_step_and_a_tuned_one_none() {
+    let recording = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recordings/lessons.gpuwhy");
+    let rows = Sandbox::new().json(&format!("stats counters {recording}"));
+    let figure = |kernel, key: &str| row(&rows, kernel)[key].as_f64().unwrap();
+    let mut within_a_quarter = 0;
+    for (kernel, cause, fixed) in [
+        ("mm_rows", "uncoalesced_access", "mm_columns"),
+        ("mm_columns", "repeated_loads", "mm_tiles"),
+        ("bins_global", "atomic_contention", "bins_shared"),
+        ("sum_modulo", "slow_instructions", "sum_strided"),
+        ("sum_strided", "bank_conflicts", "sum_halves"),
+        ("sum_halves", "little_work_per_thread", "sum_shuffle"),
+        ("move_structs", "uncoalesced_access", "move_arrays"),
+        ("scale_bytes", "narrow_access", "scale_words"),
+    ] {
+        assert_eq!(row(&rows, kernel)["causes"], json!([cause]), "{kernel}");
+        let real_ns = figure(kernel, "duration_ns") - figure(fixed, "duration_ns");
+        within_a_quarter += usize::from((figure(kernel, "saving_ns") / real_ns - 1.0).abs() <= 0.25);
+    }
+    assert!(within_a_quarter >= 6);
+    for (kernel, words) in [("bins_shared", "so short"), ("scale_words", "near the"), ("move_arrays", "near the")] {
+        let row = row(&rows, kernel);
+        assert!(row["causes"] == json!([]) && row["verdict"].as_str().unwrap().contains(words), "{}", row["verdict"]);
+    }
+    // Its 2048³ multiplications and additions, on 132 SMs that do 128 each in a cycle.
+    let cycles = figure("mm_tiles", "floor_ns") * row(&rows, "mm_tiles")["metrics"][CLOCK].as_f64().unwrap() / 1e9;
+    assert!((cycles / (2048f64.powi(3) / 132.0 / 128.0) - 1.0).abs() < 0.01, "{cycles}");
 }
 
 #[test]
@@ -72,6 +105,71 @@ fn no_kernel_lies_above_its_roof_and_the_best_touch_it() {
         assert!(rate <= roof && (point["kernel"] != "fma_chain" || rate >= 0.9 * roof), "{point}");
     }
     assert_eq!(row(&roofline["points"], "tensor_loop")["kind"], "tensor_fp16");
+}
+
+/// A latency-bound launch of 100 µs at 1 GHz, on 100 SMs that each hold two of its blocks. `changes` replace its counters.
+fn made_up(capability: &str, blocks: u32, changes: &[(&str, f64)], barrier_samples: u64) -> Sandbox {
+    let usual = [
+        (CLOCK, 1e9),
+        ("gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed", 10.0),
+        ("gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed", 10.0),
+        ("sm__throughput.avg.pct_of_peak_sustained_elapsed", 10.0),
+        ("sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_active", 0.0),
+        ("sm__cycles_active.avg.pct_of_peak_sustained_elapsed", 100.0),
+        ("sm__warps_active.avg.pct_of_peak_sustained_active", 100.0),
+        ("sm__inst_executed.sum", 4e6),
+    ];
+    let mut rows = BatchBuilder::default();
+    rows.property(Some(0), keys::device::COMPUTE_CAPABILITY, capability);
+    rows.property(Some(0), keys::device::SM_COUNT, "100");
+    let (name, one) = (rows.text("k"), Some(1));
+    let grid = Detail { grid_x: Some(blocks), grid_y: one, grid_z: one, ..Detail::default() };
+    let block = Detail { block_x: Some(1024), block_y: one, block_z: one, ..grid };
+    let shared = Detail { static_shared_bytes: Some(0), dynamic_shared_bytes: Some(0), ..block };
+    let detail = rows.detail(Detail { kind: WorkKind::Kernel, name, registers: Some(16), ..shared });
+    rows.batch.work.push(WorkRow { start_ns: 1, duration_ns: 100_000, correlation: 1, detail, ..WorkRow::default() });
+    for (metric, value) in std::collections::BTreeMap::from_iter(usual.iter().chain(changes).copied()) {
+        let (metric, device) = (rows.text(metric), Some(0));
+        let row = SampleRow { time_ns: 1, device, metric, value, correlation: 1, kernel: name, ..SampleRow::default() };
+        rows.batch.samples.push(row);
+    }
+    for (reason, samples) in [("barrier", barrier_samples), ("long_scoreboard", 100 - barrier_samples)] {
+        let reason = rows.text(reason);
+        rows.batch.stalls.push(StallRow { correlation: 1, function: name, reason, samples, ..StallRow::default() });
+    }
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.path("out.gpuwhy"), FrameWriter::new(1).encode(&rows.take())).unwrap();
+    sandbox
+}
+
+#[test]
+fn barriers_chains_of_loads_and_an_empty_last_wave_are_causes() {
+    let found = |blocks, changes: &[_], barrier_samples| {
+        let row = &made_up("9.0", blocks, changes, barrier_samples).stats("counters")[0];
+        json!([row["causes"], row["saving_ns"].as_f64().map(|saving_ns| (saving_ns / 1e3).round())])
+    };
+    let (loads, none) = ("l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum", json!([[], null]));
+    assert_eq!([found(200, &[], 60), found(200, &[], 10)], [json!([["barriers"], 60.0]), none.clone()]);
+    // Its 6,400 warps each have 100,000 cycles.
+    let chained = [640e3, 6.4e6].map(|requests| found(200, &[(loads, requests)], 0));
+    assert_eq!(chained, [json!([["dependent_loads"], 50.0]), none.clone()]);
+    let half_idle = [("sm__cycles_active.avg.pct_of_peak_sustained_elapsed", 55.0)];
+    assert_eq!([found(210, &half_idle, 0), found(390, &[], 0)], [json!([["last_wave"], 45.0]), none]);
+}
+
+#[test]
+fn the_roofline_counts_packed_floats_and_knows_which_tensor_cores_are_sparse() {
+    let counters = [
+        ("sm__ops_path_tensor_src_fp16.sum", 1e6),
+        ("sm__ops_path_tensor_src_fp16.sum.peak_sustained", 1000.0),
+        ("smsp__sass_thread_inst_executed_op_ffma_pred_on.sum", 1e5),
+        ("smsp__sass_thread_inst_executed_op_ffma2_pred_on.sum", 2e5),
+    ];
+    let [turing, blackwell] = ["7.5", "10.0"].map(|chip| made_up(chip, 200, &counters, 0).json("roofline out.gpuwhy"));
+    assert_eq!([&turing, &blackwell].map(|it| it["flops_per_s"]["tensor_fp16"].as_f64()), [Some(1e12), Some(5e11)]);
+    assert_eq!(column(&blackwell["points"], "flops_per_s"), json!([1e10, 1e10]));
+    let movers = ask("roofline", "kernels", "")["without_arithmetic"].clone();
+    assert!(movers[0]["kernel"] == "stream_copy" && movers[0]["dram_bytes_per_s"].as_f64() > Some(2.9e12), "{movers}");
 }
 
 fn counters_of(csv: &str) -> Value {

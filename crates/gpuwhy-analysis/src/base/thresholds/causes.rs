@@ -22,7 +22,7 @@ pub const BANK_CONFLICT_CYCLES_PERCENT: f64 = 15.0;
 pub const DOUBLES_PER_CONVERSION: RangeInclusive<f64> = 0.125..=2.0;
 
 /// Tails and reductions idle some of any warp's threads, so divergence is named only below this mean.
-pub const DIVERGENT_BELOW_THREADS: f64 = 20.0;
+pub const DIVERGENT_BELOW_THREADS: f64 = 24.0;
 
 /// A softmax or a normalisation keeps the special-function unit fairly busy without waiting for it. From here it does.
 pub const SPECIAL_FUNCTION_BOUND_PERCENT: f64 = 60.0;
@@ -34,8 +34,11 @@ pub const SPECIAL_FUNCTION_MARGIN_POINTS: f64 = 5.0;
 /// A grid that covers more of the SMs than this has too little to gain from the rest.
 pub const SMALL_GRID_SM_SHARE: f64 = 0.75;
 
-/// A shorter kernel is all start-up, whatever its grid.
-pub const SMALL_GRID_SHORTEST_NS: f64 = 10_000.0;
+/// A shorter kernel is mostly start-up, and gets no cause.
+pub const SHORTEST_WITH_CAUSE_NS: f64 = 10_000.0;
+
+/// Good kernels reach 70 to 90% of a peak, so one with this share of DRAM's or its arithmetic's is near the limit.
+pub const NEAR_LIMIT_PERCENT: f64 = 70.0;
 
 /// Atomics that keep their busiest slice of the L2 cache less busy than this are too few to hold the kernel up.
 pub const ATOMIC_SLICE_BUSY_PERCENT: f64 = 15.0;
@@ -51,3 +54,36 @@ pub const ENOUGH_OCCUPANCY_PERCENT: f64 = 50.0;
 
 /// Above this activity a kernel is taken to use the tensor cores, and so to hide its waits by pipelining.
 pub const USES_TENSOR_CORES_PERCENT: f64 = 1.0;
+
+/// A division of 32-bit integers takes about this many more instructions than a shift.
+pub const DIVISION_INSTRUCTIONS: f64 = 14.0;
+
+/// Data that is loaded this many times is worth keeping nearer. A stencil's few neighbours stay below it.
+pub const REPEATED_LOADS_FACTOR: f64 = 8.0;
+
+/// A tree of sums over 1,024 threads goes to shared memory less often than this for each warp.
+pub const FEWEST_REPEATED_LOADS: f64 = 64.0;
+
+/// A thread that computes 2 × 2 results loads four values for them, where four threads load eight.
+pub const REPEATED_LOADS_REMAINING: f64 = 0.5;
+
+/// A thread's load is narrow below a word, and holds 16 bytes at the most.
+pub const NARROW_BYTES: f64 = 2.5;
+pub const WIDEST_BYTES: f64 = 16.0;
+
+/// With no more instructions than this for a load, a kernel mostly moves data.
+pub const MOST_STREAMING_INSTRUCTIONS: f64 = 40.0;
+
+/// A thread that loads no more than two words has little to do. It can be given more where there are this many waves.
+pub const LITTLE_WORK_BYTES: f64 = 8.0;
+pub const MANY_WAVES: f64 = 8.0;
+
+/// Any tiled kernel's warps wait at its barriers a little.
+pub const BARRIER_SHARE: f64 = 0.3;
+
+/// A load from the L2 cache takes at least this long, and a chain has at least this many of them.
+pub const CACHE_LATENCY_CYCLES: f64 = 200.0;
+pub const FEWEST_CHAINED_LOADS: f64 = 16.0;
+
+/// A last wave that is fuller than this wastes too little to reshape a grid for.
+pub const EMPTY_WAVE_SHARE: f64 = 0.35;

@@ -6,9 +6,6 @@ pub const REACHABLE_PERCENT: f64 = 85.0;
 /// A unit that runs below this share of its peak is not the limit.
 pub const BOUND_FROM_PERCENT: f64 = 50.0;
 
-/// The counters cannot show what would limit a kernel that is more than this much faster.
-pub const LARGEST_SPEEDUP: f64 = 8.0;
-
 /// A cause whose fix would leave more than this share of the kernel's time is not worth naming.
 pub const MOST_REMAINING: f64 = 0.9;
 

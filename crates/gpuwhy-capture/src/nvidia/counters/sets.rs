@@ -62,6 +62,7 @@ fn of_set(set: Set, listed: &[String]) -> Vec<String> {
         );
         roofline.push(format!("sm__sass_thread_inst_executed_op_{precision}fma_pred_on.sum.peak_sustained"));
     }
+    roofline.extend(["add", "mul", "fma"].map(|op| format!("smsp__sass_thread_inst_executed_op_f{op}2_pred_on.sum")));
     let is_tensor_total = |name: &&String| {
         name.starts_with("sm__ops_path_tensor_src_") && !name.contains("sparsity") && !name.contains("realtime")
     };

@@ -14,6 +14,9 @@ const FEW_SHAPES: usize = 16;
 const COVERED_PERCENT: i64 = 93;
 /// In a large program, a shape's share is judged only after this much other work, so that a whole step is in.
 const SETTLING_NS: i64 = 200_000_000;
+/// What a kernel that has not been timed is taken to last, and how many times that after its samples overflowed.
+const USUAL_NS: i64 = 200_000;
+const OVERFLOW_FACTOR: i64 = 256;
 
 /// The hash of a kernel's name, its blocks, and the threads of one.
 pub type Shape = (u64, u64, u64);
@@ -45,6 +48,9 @@ struct Seen {
     is_measured: bool,
     is_measured_warm: bool,
     is_sampled: bool,
+    /// A kernel's record comes late, so its first looks go by this instead.
+    expected_ns: Option<i64>,
+    has_overflowed: bool,
 }
 
 #[derive(Default)]
@@ -70,8 +76,21 @@ impl Chooser {
             (seen.timed + 1, seen.total_ns + duration_ns, self.all_ns + duration_ns);
     }
 
-    pub fn mean_ns(&self, shape: Shape) -> Option<i64> {
-        self.shapes.get(&shape).and_then(|seen| seen.total_ns.checked_div(seen.timed))
+    pub fn expected_ns(&self, shape: Shape) -> i64 {
+        let of_seen = |seen: &Seen| seen.total_ns.checked_div(seen.timed).max(seen.expected_ns);
+        self.shapes.get(&shape).and_then(of_seen).unwrap_or(USUAL_NS)
+    }
+
+    pub fn measured(&mut self, shape: Shape, duration_ns: i64) {
+        self.shapes.entry(shape).or_default().expected_ns = Some(duration_ns);
+    }
+
+    /// Its stall samples did not fit, since it ran for longer than expected. Returns whether it is tried again.
+    pub fn overflowed(&mut self, shape: Shape) -> bool {
+        let longer_ns = self.expected_ns(shape).saturating_mul(OVERFLOW_FACTOR);
+        let seen = self.shapes.entry(shape).or_default();
+        (seen.expected_ns, seen.is_sampled) = (Some(longer_ns), std::mem::replace(&mut seen.has_overflowed, true));
+        !seen.is_sampled
     }
 
     fn rank(&mut self) {
@@ -140,6 +159,19 @@ mod tests {
     fn a_small_programs_kernel_is_measured_at_once_and_again_when_warm() {
         assert_eq!(run(&mut chooser(None), "k", 1000, 5), "CSC..");
         assert_eq!(run(&mut chooser(Some((2, 2))), "k", 1000, 7), "..CCS..");
+    }
+
+    #[test]
+    fn samples_are_spaced_by_the_measured_time_and_tried_once_more_after_an_overflow() {
+        let (mut chooser, long) = (chooser(None), shape("long", 1, 1));
+        assert_eq!(chooser.offer(long), Some(Look::Counters));
+        chooser.measured(long, 35_000_000);
+        assert_eq!((chooser.offer(long), chooser.expected_ns(long)), (Some(Look::Stalls), 35_000_000));
+        assert!(chooser.overflowed(long) && chooser.expected_ns(long) > 35_000_000);
+        assert_eq!(chooser.offer(long), Some(Look::Stalls));
+        assert!(!chooser.overflowed(long));
+        assert_eq!(chooser.offer(long), Some(Look::Counters));
+        assert_eq!(run(&mut chooser, "next", 1000, 3), "CSC");
     }
 
     #[test]

@@ -24,12 +24,14 @@ use crate::nvidia::cupti::{CallData, ModuleData};
 use crate::nvidia::driver::fetch;
 use crate::protocol::kernel_settings::KernelSettings;
 use crate::{dynamic_library, now_ns};
-use choice::{Chooser, Look};
+use choice::{Chooser, Look, Shape};
 use modules::Modules;
 
 /// These wait for other GPUs, which do not replay with them.
 const COLLECTIVES: [&str; 5] = ["nccl", "nvshmem", "cross_device_reduce", "all_reduce", "allreduce"];
 const SAMPLES_PER_SM: i64 = 2000;
+/// CUPTI's error where the samples of one kernel fill its buffer.
+const OUT_OF_MEMORY: u32 = 8;
 
 dynamic_library! {
     Streams {
@@ -77,6 +79,7 @@ enum Open {
 struct Looking {
     open: Open,
     look: Look,
+    shape: Shape,
     name: String,
     started_ns: i64,
 }
@@ -154,7 +157,7 @@ impl Profiler {
             state.wanted.entry(call.kernel.as_ptr() as usize).or_insert_with(|| self.wanted_as(call.kernel)).clone();
         let Some((name, (blocks, threads))) = name.zip(shape) else { return };
         let shape = choice::shape(call.kernel, blocks, threads);
-        let (Some(look), mean_ns) = (state.chooser.offer(shape), state.chooser.mean_ns(shape)) else { return };
+        let (Some(look), expected_ns) = (state.chooser.offer(shape), state.chooser.expected_ns(shape)) else { return };
         state.is_busy = true;
         drop(state);
 
@@ -166,12 +169,12 @@ impl Profiler {
         let opened = match look {
             Look::Counters => self.begin_counters(recorder, context, device).map(Open::Counters),
             Look::Stalls => {
-                let period = (2 * mean_ns.unwrap_or(200_000) / SAMPLES_PER_SM).max(32).ilog2().min(31);
+                let period = (expected_ns / (SAMPLES_PER_SM / 2)).max(32).ilog2().min(31);
                 stalls::Sampling::begin(self.library, context, period).map(Open::Stalls)
             }
         };
         match opened {
-            Ok(open) => OPEN.set(Some(Looking { open, look, name, started_ns })),
+            Ok(open) => OPEN.set(Some(Looking { open, look, shape, name, started_ns })),
             Err(error) => self.release(recorder, look, Err(error)),
         }
     }
@@ -198,12 +201,20 @@ impl Profiler {
 
     #[cold]
     pub fn after_launch(&self, recorder: &Recorder, cuda: &Cuda, data: CallData, call: &HostCall) {
-        let Some(Looking { open, look, name, started_ns }) = OPEN.take() else { return };
+        let Some(Looking { open, look, shape, name, started_ns }) = OPEN.take() else { return };
         // SAFETY: it takes nothing. A fault stays with the context, so the program still hears of it.
         unsafe { (self.streams.synchronize)() };
         let result = match open {
-            Open::Counters(measurement) => self.write_counters(recorder, measurement, data.context(), call),
-            Open::Stalls(sampling) => sampling.finish().map(|stalls| self.write_stalls(recorder, &stalls, call)),
+            Open::Counters(measurement) => self.write_counters(recorder, measurement, data.context(), shape, call),
+            Open::Stalls(sampling) => match sampling.finish() {
+                Err(error) if error.code() == Some(OUT_OF_MEMORY) => {
+                    if !lock(&self.state).chooser.overflowed(shape) {
+                        say_why(recorder, look.gives(), &error);
+                    }
+                    return self.release(recorder, look, Ok(()));
+                }
+                stalls => stalls.map(|stalls| self.write_stalls(recorder, &stalls, call)),
+            },
         };
         if look == Look::Counters {
             // CUPTI never completes a replayed kernel's record, and holds back all that follow it. Nothing is
@@ -241,6 +252,7 @@ impl Profiler {
         recorder: &Recorder,
         measurement: range::Measurement,
         context: usize,
+        shape: Shape,
         call: &HostCall,
     ) -> counters::Result<()> {
         let plans = lock(&self.plans);
@@ -248,7 +260,11 @@ impl Profiler {
         let values = measurement.finish(plan)?;
         let value = |start: &str| Some(values.as_ref()?[names.iter().position(|name| name.starts_with(start))?]);
         let replayed = value(sets::DURATION).map(|duration_ns| (call.correlation, (now_ns(), duration_ns as i64)));
-        lock(&self.state).replayed.extend(replayed);
+        if let Some((correlation, times)) = replayed {
+            let mut state = lock(&self.state);
+            state.replayed.insert(correlation, times);
+            state.chooser.measured(shape, times.1);
+        }
         let mut rows = lock(&recorder.facts);
         if values.is_none() {
             rows.note(
