@@ -14,7 +14,7 @@ from test_dataset import simulate
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RECORDINGS = ROOT / "examples" / "recordings"
 # These need a GPU or do not end by themselves, so only their options are checked.
-ONLY_PARSED = {"run", "profile", "start", "stop", "kernel", "check", "debug", "view", "monitor", "doctor"}
+ONLY_PARSED = {"run", "profile", "start", "stop", "kernel", "check", "debug", "view", "monitor", "doctor", "mcp"}
 # What stands in for the reader's own files. gpuwhy goes by a file's content, not by its name.
 FILES = {
     "gpt2-training": "train.gpuwhy",

@@ -1,5 +1,6 @@
 //! The `gpuwhy` command. It launches programs and renders results; `gpuwhy-engine` decides what they are.
 
+mod ask;
 mod commands;
 mod input;
 mod isolated;
@@ -52,6 +53,9 @@ enum Command {
     Sql(commands::sql::Args),
     Convert(commands::convert::Args),
     Export(commands::export::Args),
+    Mcp(ask::mcp::Args),
+    #[command(name = "answer", hide = true)]
+    AnswerPython,
     Monitor(commands::monitor::Args),
     #[command(name = sampler::counters::COMMAND, hide = true)]
     SampleCounters(sampler::counters::Args),
@@ -90,6 +94,8 @@ fn main() -> ExitCode {
         Command::Sql(args) => commands::sql::run(&args),
         Command::Convert(args) => commands::convert::run(&args),
         Command::Export(args) => commands::export::run(&args),
+        Command::Mcp(args) => ask::mcp::serve(&args),
+        Command::AnswerPython => ask::python::serve(),
         Command::Explain(args) => commands::explain::run(&args),
         Command::Completions(args) => commands::shell::completions(&args, &Cli::command()),
         Command::Man(args) => commands::shell::man(&args, &Cli::command()),

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use gpuwhy_analysis::diff::Verdict;
+use gpuwhy_analysis::diff::{Diff, Verdict};
 use gpuwhy_engine::comparison::compare;
+use gpuwhy_engine::note::Answer;
 
+use crate::ask::{Page, open_runs};
 use crate::input::Filters;
 use crate::render::diff::{Group, Layout};
 use crate::{progress, render};
@@ -63,7 +65,7 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
     number.filter(|number| number.is_finite() && *number >= 0.0).ok_or("expected a percentage such as 3% or 0.5")
 }
 
-pub fn run(args: &Args) -> Result<()> {
+fn compared(args: &Args) -> Result<(Answer<Diff>, Layout)> {
     let [before, after] = args.filters.pair()?;
     let runs = match &args.second {
         _ if !args.before.is_empty() => [&args.before[..], &args.after],
@@ -91,7 +93,18 @@ pub fn run(args: &Args) -> Result<()> {
         Some(0) => usize::MAX,
         limit => limit.unwrap_or(if args.by.is_some() { 50 } else { 5 }),
     };
-    let layout = Layout { only: args.by, rows };
+    Ok((answer, Layout { only: args.by, rows }))
+}
+
+pub fn answer(args: &Args) -> Result<Page> {
+    open_runs::stamp(args.first.iter().chain(&args.second).chain(&args.before).chain(&args.after))?;
+    let (answer, layout) = compared(args)?;
+    Page::new(render::diff::page(&answer.value, layout), &answer)
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let (answer, layout) = compared(args)?;
+    let diff = &answer.value;
     if matches!(args.format, Format::Json | Format::Csv) {
         render::say_notes(&answer.notes);
     }

@@ -1,16 +1,17 @@
 //! `gpuwhy explain`: what a kernel's name, or a word that gpuwhy prints, means.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use gpuwhy_analysis::glossary::{self, Entry};
-use gpuwhy_analysis::index::scope::Scope;
+use gpuwhy_analysis::index::filter::Filter;
 use gpuwhy_analysis::names::{self, Basis, Explanation, Fact, Family, Library};
 use gpuwhy_analysis::stats::kernels;
-use gpuwhy_trace::TimeCut;
+use gpuwhy_engine::{Clocks, Session};
 use serde::Serialize;
 
+use crate::ask::{Asker, Page};
 use crate::render::{self, PageFormat, text};
 
 /// Say what a kernel is from its name, or what a term of gpuwhy's means
@@ -47,19 +48,29 @@ const WIDEST_TOKEN: usize = 28;
 
 pub fn run(args: &Args) -> Result<()> {
     let width = render::terminal_width(std::io::stdout()).unwrap_or(render::PLAIN_WIDTH).clamp(40, 120);
+    let session = args.trace.as_ref().map(Session::whole);
+    let (name, remark) = whole_name(args, session.as_ref())?;
+    remark.into_iter().for_each(render::say);
+    render::to_stdout(|out| write(out, args, &name, width))
+}
+
+pub fn answer(args: &Args, asker: &Asker) -> Result<Page> {
+    let session = args.trace.clone().map(|path| asker.session(&[path], Filter::default())).transpose()?;
+    let ((name, remark), mut text) = (whole_name(args, session.as_deref())?, Vec::new());
+    write(&mut text, args, &name, render::PLAIN_WIDTH)?;
+    Page::new(String::from_utf8(text)? + &remark.unwrap_or_default(), &())
+}
+
+fn write(out: &mut dyn Write, args: &Args, name: &str, width: usize) -> Result<()> {
     if args.list {
-        return render::to_stdout(|out| match args.format {
+        return match args.format {
             PageFormat::Json => render::write_json(out, &Vec::from_iter(glossary::entries())),
             PageFormat::Table => write_list(out, width),
-        });
+        };
     }
-    // So that `gpuwhy explain host time` needs no quotes.
-    let name = args.name.join(" ");
-    ensure!(!name.trim().is_empty(), "the name is empty; give a kernel's name or a term, as in `gpuwhy explain busy`");
-    let name = if let Some(path) = &args.trace { whole_name(&name, path)? } else { name };
-    let kernel = names::explain(&name);
-    let entry = glossary::look_up(&name).filter(|_| kernel.library.is_none() && args.trace.is_none());
-    render::to_stdout(|out| match (args.format, &entry) {
+    let kernel = names::explain(name);
+    let entry = glossary::look_up(name).filter(|_| kernel.library.is_none() && args.trace.is_none());
+    match (args.format, &entry) {
         (PageFormat::Json, None) => render::write_json(out, &kernel),
         (PageFormat::Json, Some(entry)) => render::write_json(out, &term(entry)),
         (PageFormat::Table, None) => write_kernel(out, &kernel, width),
@@ -67,22 +78,27 @@ pub fn run(args: &Args) -> Result<()> {
             writeln!(out, "{}", entry.term)?;
             write_beside(out, "", 2, &entry.definition, width)
         }
-    })
+    }
 }
 
-/// A short name has lost the namespace that tells whose kernel it is.
-fn whole_name(shown: &str, path: &Path) -> Result<String> {
-    let trace = gpuwhy_trace::open(&[path.to_owned()], TimeCut::default())?;
-    let mut found = kernels::shown_as(&Scope::whole(&trace), shown);
+/// A short name has lost the namespace that tells whose kernel it is. The remark is for one that several kernels have.
+fn whole_name(args: &Args, session: Option<&Session>) -> Result<(String, Option<String>)> {
+    // So that `gpuwhy explain host time` needs no quotes.
+    let shown = args.name.join(" ");
+    ensure!(
+        args.list || !shown.trim().is_empty(),
+        "the name is empty; give a kernel's name or a term, as in `gpuwhy explain busy`"
+    );
+    let Some(session) = session else { return Ok((shown, None)) };
+    let mut found = kernels::shown_as(session.trace(Clocks::AsRecorded)?.scope(), &shown);
     ensure!(
         !found.is_empty(),
         "no kernel in {0} is called {shown}; `gpuwhy stats kernels {0}` lists them",
-        path.display()
+        session.paths()[0].display()
     );
-    if found.len() > 1 {
-        render::say(format_args!("{} kernels have this name; this is the one with the most time", found.len()));
-    }
-    Ok(found.swap_remove(0).name)
+    let remark = format!("{} kernels have this name; this is the one with the most time", found.len());
+    let remark = (found.len() > 1).then_some(remark);
+    Ok((found.swap_remove(0).name, remark))
 }
 
 fn term(entry: &Entry) -> Term<'_> {

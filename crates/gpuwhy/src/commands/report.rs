@@ -3,6 +3,7 @@
 use anyhow::Result;
 use gpuwhy_engine::Session;
 
+use crate::ask::{Asker, Page};
 use crate::input::Input;
 use crate::render::{self, PageFormat};
 
@@ -32,4 +33,9 @@ pub fn run(args: &Args) -> Result<()> {
             Ok(out.write_all(render::report::page(&report.value, width, args.full_names).as_bytes())?)
         }
     })
+}
+
+pub fn answer(args: &Args, asker: &Asker) -> Result<Page> {
+    let report = asker.open(&args.input)?.report()?;
+    Page::new(render::report::page(&report.value, None, args.full_names), &report)
 }

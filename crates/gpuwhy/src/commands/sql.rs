@@ -1,5 +1,6 @@
 //! `gpuwhy sql`: a query over a trace's tables.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +12,7 @@ use gpuwhy_engine::rows::Rows;
 use gpuwhy_engine::sql::Database;
 use gpuwhy_engine::{Session, columns};
 
+use crate::ask::{Asker, RowReader};
 use crate::input::Filters;
 use crate::progress;
 use crate::render::{self, Format, RowOptions};
@@ -34,23 +36,38 @@ pub struct Args {
     filters: Filters,
 }
 
+fn question(args: &Args) -> Result<(Vec<PathBuf>, Cow<'_, str>)> {
+    match &args.words[..] {
+        [files @ .., sql] if !files.is_empty() && !Path::new(sql).exists() => {
+            Ok((files.iter().map(PathBuf::from).collect(), sql.to_string_lossy()))
+        }
+        _ => bail!("give one or more files and then a query, as in: gpuwhy sql FILE 'SELECT count(*) FROM kernels'"),
+    }
+}
+
 pub fn run(args: &Args) -> Result<()> {
     args.rows.check()?;
     if args.schema {
         return print_schema(&args.rows);
     }
-    let (sql, files) = match &args.words[..] {
-        [files @ .., sql] if !files.is_empty() && !Path::new(sql).exists() => (sql.to_string_lossy(), files),
-        _ => bail!("give one or more files and then a query, as in: gpuwhy sql FILE 'SELECT count(*) FROM kernels'"),
-    };
-    let filter = args.filters.filter()?;
+    let ((files, sql), filter) = (question(args)?, args.filters.filter()?);
     progress::with_bar(|progress| {
-        let session = Session::new(files.iter().map(PathBuf::from).collect(), filter.clone(), progress);
-        print_result(&Database::new(session)?, &sql, &filter, &args.rows)
+        let database = Database::new(Session::new(files, filter.clone(), progress))?;
+        read_result(&database, &sql, &mut |rows| args.rows.print(rows, &filter))
     })
 }
 
-fn print_result(database: &Database, sql: &str, filter: &Filter, options: &RowOptions) -> Result<()> {
+pub fn answer(args: &Args, asker: &Asker, read: RowReader) -> Result<()> {
+    if args.schema {
+        return read(schema());
+    }
+    let (files, sql) = question(args)?;
+    let database = Database::new(asker.session(&files, args.filters.filter()?)?)?;
+    database.stop_when(asker.is_cancelled.clone());
+    read_result(&database, &sql, read)
+}
+
+fn read_result(database: &Database, sql: &str, read: RowReader) -> Result<()> {
     let mut query = database.prepare(sql)?;
     let names = query.column_names();
     // With no unit, a table shows each value exactly.
@@ -61,7 +78,7 @@ fn print_result(database: &Database, sql: &str, filter: &Filter, options: &RowOp
     let mut failure = None;
     let rest = rows.map_while(|row| row.map_err(|error| failure = Some(error)).ok());
     let cells = Box::new(first.into_iter().chain(rest));
-    options.print(Rows { shown: columns.clone(), columns, cells, notes: database.notes(), detail: None }, filter)?;
+    read(Rows { shown: columns.clone(), columns, cells, notes: database.notes(), detail: None })?;
     failure.map_or(Ok(()), |error| Err(error.into()))
 }
 
@@ -86,18 +103,22 @@ columns!(SchemaRow {
     unit: Text,
 });
 
+fn schema() -> Rows<'static> {
+    let rows = sql_tables().flat_map(|table| {
+        table.columns().into_iter().map(move |Column { name, unit, about, .. }| SchemaRow {
+            table: table.name(),
+            column: name,
+            r#type: unit.stored_as().in_sql(),
+            about,
+            unit: unit.symbol(),
+        })
+    });
+    Rows::new(rows, |_| SchemaRow::columns())
+}
+
 fn print_schema(options: &RowOptions) -> Result<()> {
     if options.format != Format::Table {
-        let rows = sql_tables().flat_map(|table| {
-            table.columns().into_iter().map(move |Column { name, unit, about, .. }| SchemaRow {
-                table: table.name(),
-                column: name,
-                r#type: unit.stored_as().in_sql(),
-                about,
-                unit: unit.symbol(),
-            })
-        });
-        return options.print(Rows::new(rows, |_| SchemaRow::columns()), &Filter::default());
+        return options.print(schema(), &Filter::default());
     }
     render::to_stdout(|out| {
         for table in sql_tables() {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use gpuwhy_engine::tables::{self, Parameters, TABLES, Table};
 
+use crate::ask::{Asker, RowReader};
 use crate::input::{Input, parse_time_ns};
 use crate::render::{self, RowOptions};
 
@@ -41,10 +42,19 @@ fn groups() -> PossibleValuesParser {
     std::collections::BTreeSet::from_iter(TABLES.iter().filter_map(|table| table.by)).into()
 }
 
+fn question(args: &Args, screen_rows: Option<usize>) -> Result<(&'static Table, Parameters)> {
+    let parameters =
+        Parameters { interval_ns: args.interval, kernel: args.kernel.clone(), sass: args.sass, screen_rows };
+    Ok((Table::find(&args.table, args.by.as_deref())?, parameters))
+}
+
+pub fn answer(args: &Args, asker: &Asker, read: RowReader) -> Result<()> {
+    let ((table, parameters), session) = (question(args, None)?, asker.open(&args.input)?);
+    read(session.table(table, &parameters)?)
+}
+
 pub fn run(args: &Args) -> Result<()> {
     args.rows.check()?;
-    let table = Table::find(&args.table, args.by.as_deref())?;
-    let (kernel, screen_rows) = (args.kernel.clone(), args.rows.screen_rows());
-    let parameters = Parameters { interval_ns: args.interval, kernel, sass: args.sass, screen_rows };
+    let (table, parameters) = question(args, args.rows.screen_rows())?;
     args.input.ask(|session| render::stats::print(session.table(table, &parameters)?, session, &args.rows))
 }

@@ -6,6 +6,7 @@ use gpuwhy_analysis::ranks::runs_of;
 use gpuwhy_analysis::replay::whatif::{Applied, Change, Target, WhatIf};
 use gpuwhy_engine::Session;
 
+use crate::ask::{Asker, Page};
 use crate::input::Input;
 use crate::render::report::{PerStep, replay_error};
 use crate::render::text::printable;
@@ -48,13 +49,22 @@ fn parse_speedup(text: &str) -> Result<Change, String> {
     change.ok_or("expected a pattern and a factor from 0.001 to 1000000, such as gemm=2 for twice as fast".to_owned())
 }
 
-pub fn run(args: &Args) -> Result<()> {
+fn changes(args: &Args) -> Vec<Change> {
     let removals = args.remove.iter().map(|pattern| Change { target: Target::Pattern(pattern.clone()), speedup: None });
     let links = args.link_speedup.map(|factor| Change { target: Target::Links, speedup: Some(factor) });
-    let changes: Vec<Change> = args.speedup.iter().cloned().chain(removals).chain(links).collect();
+    args.speedup.iter().cloned().chain(removals).chain(links).collect()
+}
+
+pub fn answer(args: &Args, asker: &Asker) -> Result<Page> {
+    let (filter, ranks) = args.input.filters.apart_from_ranks()?;
+    let result = asker.session(&args.input.files, filter)?.what_if(&changes(args), &ranks)?;
+    Ok(Page::new(page(&result.value), &result)?.noting(&result.notes))
+}
+
+pub fn run(args: &Args) -> Result<()> {
     let (filter, ranks) = args.input.filters.apart_from_ranks()?;
     let result = crate::progress::with_bar(|progress| {
-        Session::new(args.input.files.clone(), filter, progress).what_if(&changes, &ranks)
+        Session::new(args.input.files.clone(), filter, progress).what_if(&changes(args), &ranks)
     })?;
     render::to_stdout(|out| match args.format {
         PageFormat::Json => render::write_json(out, &result),
