@@ -188,8 +188,10 @@ fn fold(errors: impl Iterator<Item = GpuError>) -> Vec<GpuError> {
 
 fn faults(scope: &Scope, trust: &Trust) -> Vec<GpuError> {
     let trace = scope.trace;
+    let is_profiled = trace.processes.iter().any(|process| process.property(keys::PROFILED).is_some());
+    let doubt = ". Kernels were being replayed for their counters, so the program may not be at fault";
     let culprit = || match trust.first_unfinished.as_slice() {
-        [only] if trust.times_lost == 0 => {
+        [only] if trust.times_lost == 0 && !is_profiled => {
             let call = scope.untimed().find(|work| work.fate == Fate::Unfinished).and_then(|work| work.call);
             let stack = call.map(|call| scope.indexes.origins().stack_of_call(call)).unwrap_or_default();
             let own = called_from(scope, stack);
@@ -210,7 +212,7 @@ fn faults(scope: &Scope, trust: &Trust) -> Vec<GpuError> {
     let fault = |message: &String| GpuError {
         kind: error::FAULT.to_owned(),
         place: culprit(),
-        message: message.clone(),
+        message: message.clone() + if is_profiled { doubt } else { "" },
         count: 1,
         next: Some(format!("gpuwhy check -- {}", trace.launcher_property(keys::COMMAND).unwrap_or("COMMAND"))),
         ..GpuError::default()

@@ -217,6 +217,7 @@ pub fn counters(scope: &Scope) -> Vec<CounterRow> {
             verdict: std::iter::once(profile.verdict())
                 .chain(causes.iter().map(|cause| cause.message.clone()))
                 .chain(profile.why_no_cause().filter(|_| causes.is_empty()).map(str::to_owned))
+                .chain(profile.tensor_core_advice().map(str::to_owned))
                 .collect::<Vec<_>>()
                 .join(" "),
             remedy: causes.iter().map(|cause| cause.remedy.clone()).reduce(|all, next| all + " " + &next),

@@ -23,7 +23,7 @@ pub struct LineRow<'a> {
     pub file: Option<&'a str>,
     pub line: Option<u32>,
     pub source: Option<&'a str>,
-    /// These two are set in a table of instructions.
+    /// These two are set in a table of instructions, and for code without line information.
     pub offset: Option<u64>,
     pub sass: Option<&'a str>,
     pub samples: u64,
@@ -80,6 +80,8 @@ pub fn lines<'a>(scope: &Scope<'a>, by_instruction: bool) -> Vec<LineRow<'a>> {
         trace.stalls.iter().filter(|stall| stall.samples > 0 && scope.has_process(stall.process))
     {
         let at = trace.instructions.get(&(cubin, function, offset)).copied().unwrap_or_default();
+        // Without a line, the instruction is the only place that a sample has.
+        let by_instruction = by_instruction || at.line.is_none() && !at.sass.is_empty();
         let line = kernels
             .entry(function)
             .or_default()
@@ -107,7 +109,7 @@ pub fn lines<'a>(scope: &Scope<'a>, by_instruction: bool) -> Vec<LineRow<'a>> {
                 line: at.line,
                 source: trace.texts.get(at.source),
                 offset,
-                sass: trace.texts.get(at.sass).filter(|_| by_instruction),
+                sass: trace.texts.get(at.sass).filter(|_| offset.is_some()),
                 samples,
                 sample_percent: percent(samples as i64, all as i64).unwrap_or(0.0),
                 stall: stalls.iter().max_by_key(|(_, samples)| **samples).map_or("", |(reason, _)| reason),
@@ -120,7 +122,7 @@ pub fn lines<'a>(scope: &Scope<'a>, by_instruction: bool) -> Vec<LineRow<'a>> {
         let longest = of_kernel.max_by_key(|profile| profile.duration_ns().map(|duration| duration as i64));
         longest.into_iter().for_each(|profile| blame(profile, &mut rows[first..], &accesses));
         let waste = |row: &LineRow| (row.bank_conflicts, row.excess_sectors, row.suspected_of, row.samples);
-        rows[first..].sort_by_key(|row| (row.offset, std::cmp::Reverse(waste(row))));
+        rows[first..].sort_by_key(|row| (row.offset.filter(|_| by_instruction), std::cmp::Reverse(waste(row))));
     }
     rows
 }

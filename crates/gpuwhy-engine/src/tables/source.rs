@@ -33,9 +33,9 @@ columns!(LineRow<'_> {
     line: Integer,
     /// Its text
     source: Text "Source",
-    /// With `--sass`, the instruction's place in its function
+    /// With `--sass` or without a line, the instruction's place in its function
     offset: Offset "Offset",
-    /// With `--sass`, the instruction
+    /// With `--sass` or without a line, the instruction
     sass: Text "SASS",
     /// Stall samples
     samples: Integer,
@@ -59,7 +59,9 @@ fn hint(found: &[LineRow], by_instruction: bool) -> Option<Note> {
             "there are no stall samples here. `gpuwhy kernel` takes them at a kernel's second launch, or with --set source at its first",
         ))
     } else if found.iter().all(|row| row.line.is_none()) {
-        Some(Hint::Incomplete.with("these kernels have no line information; compile with -lineinfo, or add --sass"))
+        let has_sass = found.iter().any(|row| row.sass.is_some());
+        let lacking = if has_sass { "no line information" } else { "neither line information nor SASS" };
+        Some(Hint::Incomplete.with(format!("these kernels have {lacking}; compile with -lineinfo")))
     } else {
         let message = "nvdisasm was not found when this was recorded, so instructions have only their offsets";
         (by_instruction && found.iter().all(|row| row.sass.is_none())).then(|| Hint::Incomplete.with(message))

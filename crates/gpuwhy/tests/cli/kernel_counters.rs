@@ -227,6 +227,42 @@ fn without_permission_the_program_runs_and_the_remedy_is_told_once() {
 }
 
 #[test]
+fn a_fault_under_profiling_blames_no_kernel() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.gpuwhy("kernel -o out --");
+    command.arg(crate::sandbox::stand_in().join("program")).args(["init", "fault:wild", "sync"]).output().unwrap();
+    let fault = &sandbox.json("report out.gpuwhy")["errors"][0];
+    assert!(fault["kernel"].is_null() && fault["message"].as_str().unwrap().contains("may not be at fault"), "{fault}");
+}
+
+#[test]
+fn only_the_matrix_products_are_told_of_tensor_cores() {
+    let told = |rows: Value| {
+        let is_told = |row: &&Value| row["verdict"].as_str().unwrap().contains("uses no tensor cores");
+        Value::from_iter(rows.as_array().unwrap().iter().filter(is_told).map(|row| row["kernel"].clone()))
+    };
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.path("out.gpuwhy"), include_bytes!("../recordings/lessons.gpuwhy")).unwrap();
+    assert_eq!(told(sandbox.stats("counters")), json!(["mm_rows", "mm_columns", "mm_tiles"]));
+    assert_eq!(told(ask("stats counters", "kernels", "")), json!([]));
+}
+
+#[test]
+fn a_kernel_without_lines_shows_its_instructions() {
+    let mut rows = BatchBuilder::default();
+    let (function, reason) = (rows.text("k"), rows.text("long_scoreboard"));
+    rows.detail(Detail { kind: WorkKind::Kernel, name: function, ..Detail::default() });
+    for (offset, samples, sass) in [(0, 10, "LDG.E R0, [R2]"), (16, 90, "FADD R0, R0, R1")] {
+        let sass = rows.text(sass);
+        rows.batch.stalls.push(StallRow { function, offset, reason, samples, ..StallRow::default() });
+        rows.batch.instructions.push(InstructionRow { function, offset, sass, ..InstructionRow::default() });
+    }
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.path("out.gpuwhy"), FrameWriter::new(1).encode(&rows.take())).unwrap();
+    assert_eq!(column(&sandbox.stats("source"), "sass"), json!(["FADD R0, R0, R1", "LDG.E R0, [R2]"]));
+}
+
+#[test]
 fn occupancy_needs_no_gpu() {
     let sandbox = Sandbox::new();
     let answer = sandbox.json("occupancy --arch sm_86 --threads 128 --registers 40 --shared 30000");

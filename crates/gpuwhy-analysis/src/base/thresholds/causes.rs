@@ -87,3 +87,6 @@ pub const FEWEST_CHAINED_LOADS: f64 = 16.0;
 
 /// A last wave that is fuller than this wastes too little to reshape a grid for.
 pub const EMPTY_WAVE_SHARE: f64 = 0.35;
+
+/// A thread with a 16 × 16 tile of results, which is all that its registers hold, does 256 FMAs for 8 wide loads.
+pub const MOST_MATRIX_FMAS_PER_LOAD: f64 = 32.0;

@@ -16,6 +16,21 @@ impl Profile<'_> {
         self.sum("l1tex__data_pipe_lsu_wavefronts_mem_shared")
     }
 
+    /// Counters cannot show that a kernel multiplies matrices, and tensor cores cost precision, so this is no cause.
+    pub(in crate::kernels) fn tensor_core_advice(&self) -> Option<&'static str> {
+        let (all, duration_ns) = (self.arithmetic(), self.duration_ns().filter(|_| !self.is_too_short())?);
+        let ordinary = all.iter().filter(|it| ["fp16", "fp32"].contains(&it.kind.as_str()));
+        let most = ordinary.max_by(|a, b| a.operations.total_cmp(&b.operations))?;
+        let arithmetic_ns = 1e9 * most.operations / most.peak_per_cycle? / self.clock_hz()?;
+        let of_bytes_ns = duration_ns * self.of_elapsed("gpu__dram_throughput")? / 100.0;
+        let loads = self.load_requests()? + self.shared_wavefronts()?;
+        (self.of_active("sm__pipe_tensor_cycles_active")? < USES_TENSOR_CORES_PERCENT
+            && arithmetic_ns > of_bytes_ns
+            && loads / self.warps()? >= FEWEST_REPEATED_LOADS
+            && most.operations / 2.0 / WARP_THREADS / loads <= MOST_MATRIX_FMAS_PER_LOAD)
+            .then_some("It uses no tensor cores; if it multiplies matrices, they lower its floor several times, in TF32 or 16 bits.")
+    }
+
     /// The share of its time that its bytes and its arithmetic need in a good kernel.
     fn at_its_floor(&self) -> Option<f64> {
         Some(100.0 * self.floor_ns()? / self.duration_ns()? / REACHABLE_PERCENT)
