@@ -9,6 +9,7 @@ pub mod python;
 mod record;
 mod tools;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -92,7 +93,10 @@ impl Asker {
     fn read(&self, input: &Input) -> Result<Page> {
         let session = self.open(input)?;
         let (notes, trace) = (session.warnings(Clocks::Aligned)?, session.trace(Clocks::Aligned)?);
-        let text = format!("Processes  {}\nGPUs       {}\n", trace.processes.len(), trace.devices.len());
+        let streams = || trace.streams.with_ids().filter(|(id, _)| trace.scope().has_stream(*id)).map(|(_, it)| it);
+        let working = BTreeSet::from_iter(streams().map(|stream| stream.process));
+        let gpus = BTreeSet::from_iter(streams().map(|stream| stream.device));
+        let text = format!("Processes  {}\nGPUs       {}\n", working.len(), gpus.len());
         Ok(Page::new(text, &notes)?.noting(&notes))
     }
 }
