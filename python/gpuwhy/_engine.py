@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.metadata
 import json
@@ -42,8 +43,8 @@ def binary() -> str:
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
-    process.communicate()
+    with contextlib.suppress(BrokenPipeError), process:
+        process.kill()
 
 
 class Engine:

@@ -3,7 +3,9 @@
 import json
 import re
 import shutil
+import subprocess
 
+import anyio
 import mcp
 import pytest
 from conftest import BINARY, ENDLESS, FIXED, ROOT, SLOW, command, command_json, one_kernel
@@ -99,6 +101,28 @@ async def test_record_keeps_the_programs_output_out_of_the_protocol(tmp_path):
         text = await call(client, "record", fails=True, command=["sh", "-c", script], output=str(tmp_path / "a"))
         assert "exit status: 3" in text and "\n100000\n" in text
         assert "was stopped" in await call(client, "record", command=["sleep", "60"], output=f"{tmp_path}/b", seconds=1)
+
+
+async def test_a_recorded_program_ends_with_the_server(tmp_path):
+    script = f"trap 'touch {tmp_path}/ended; exit' TERM; touch {tmp_path}/began; for i in $(seq 600); do sleep .1; done"
+
+    async def wait_for(name):
+        with anyio.fail_after(30):
+            while not (tmp_path / name).exists():
+                await anyio.sleep(0.05)
+
+    with subprocess.Popen([BINARY, "mcp", "--allow-record"], stdin=subprocess.PIPE, text=True) as process:
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+        record = {"name": "record", "arguments": {"command": ["sh", "-c", script], "output": f"{tmp_path}/run"}}
+        for message in [
+            {"id": 1, "method": "initialize", "params": hello},
+            {"method": "notifications/initialized"},
+            {"id": 2, "method": "tools/call", "params": record},
+        ]:
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+        await wait_for("began")
+        process.kill()
+    await wait_for("ended")
 
 
 async def test_the_manual_has_every_tool_and_argument():

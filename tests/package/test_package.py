@@ -2,6 +2,8 @@ import json
 import re
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import gpuwhy
@@ -82,6 +84,19 @@ def test_an_interrupted_question_does_not_answer_the_next(slow):
     with pytest.raises(KeyboardInterrupt):
         slow.sql(ENDLESS)
     assert slow.sql("SELECT 7 AS n")["n"][0] == 7
+
+
+def test_a_forked_child_that_exits_leaves_the_parents_profile_open():
+    script = f"import gpuwhy, os; run = gpuwhy.open({SLOW!r}); os.fork() or exit(); os.wait(); print(run.report())"
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60, check=True)
+    assert command("report", SLOW).stdout in output.stdout
+
+
+def test_a_job_of_many_files_opens(tmp_path):
+    for rank in range(70):
+        trace = {**json.loads(one_kernel(f"k{rank}")), "distributedInfo": {"rank": rank, "world_size": 70}}
+        (tmp_path / f"rank{rank}.json").write_text(json.dumps(trace))
+    assert gpuwhy.open(tmp_path).report() == command_json("report", tmp_path)
 
 
 def test_an_overwritten_run_is_not_compared_with_itself(tmp_path):

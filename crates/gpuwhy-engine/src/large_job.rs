@@ -69,7 +69,7 @@ impl Survey {
 }
 
 /// A pipe cannot be read twice, and the parts of one recording count as one file.
-fn has_many_files(files: &[PathBuf]) -> bool {
+pub fn has_many_files(files: &[PathBuf]) -> bool {
     let count = |path: &PathBuf| match path.read_dir() {
         Ok(entries) => Some(entries.flatten().filter(|entry| !is_part(&entry.path())).count()),
         Err(_) => path.is_file().then_some(1),

@@ -3,6 +3,7 @@
 //! Nothing is read before a question needs it, and then only in the form that it needs: a question about a job's ranks
 //! takes a digest of one file at a time, where most others hold the whole trace. What has been read is kept.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -154,6 +155,18 @@ impl Session {
             None => per_file::job(&self.paths, &self.filter, &self.progress)?,
         };
         Ok(self.job.get_or_init(|| job))
+    }
+
+    /// Reads now what most questions need, and gives the number of GPUs with the warnings.
+    pub fn read_ahead(&self) -> Result<(usize, Vec<Note>)> {
+        if large_job::has_many_files(&self.paths) {
+            let job = self.job()?;
+            return Ok((job.count_gpus(), note::of_warnings(&job.warnings).collect()));
+        }
+        let trace = self.trace(Clocks::Aligned)?;
+        let streams = trace.streams.with_ids().filter(|(id, _)| trace.scope().has_stream(*id));
+        let gpus = BTreeSet::from_iter(streams.map(|(_, stream)| stream.device));
+        Ok((gpus.len(), self.warnings(Clocks::Aligned)?))
     }
 
     /// The rows' notes include the trace's warnings.

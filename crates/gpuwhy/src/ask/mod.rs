@@ -9,7 +9,6 @@ pub mod python;
 mod record;
 mod tools;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -17,9 +16,9 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Result, anyhow};
 use clap::Parser;
 use gpuwhy_analysis::index::filter::Filter;
+use gpuwhy_engine::Session;
 use gpuwhy_engine::note::Note;
 use gpuwhy_engine::rows::Rows;
-use gpuwhy_engine::{Clocks, Session};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -91,12 +90,8 @@ impl Asker {
     }
 
     fn read(&self, input: &Input) -> Result<Page> {
-        let session = self.open(input)?;
-        let (notes, trace) = (session.warnings(Clocks::Aligned)?, session.trace(Clocks::Aligned)?);
-        let streams = || trace.streams.with_ids().filter(|(id, _)| trace.scope().has_stream(*id)).map(|(_, it)| it);
-        let working = BTreeSet::from_iter(streams().map(|stream| stream.process));
-        let gpus = BTreeSet::from_iter(streams().map(|stream| stream.device));
-        let text = format!("Processes  {}\nGPUs       {}\n", working.len(), gpus.len());
+        let (gpus, notes) = self.open(input)?.read_ahead()?;
+        let text = format!("GPUs       {gpus}\n");
         Ok(Page::new(text, &notes)?.noting(&notes))
     }
 }

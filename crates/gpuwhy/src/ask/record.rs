@@ -1,12 +1,13 @@
 //! The server's one tool that runs a program.
 
 use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -39,6 +40,9 @@ pub fn run(Arguments { command, output, seconds }: Arguments, is_cancelled: &Ato
     let mut log = tempfile::tempfile()?;
     let mut run = Command::new(std::env::current_exe()?);
     run.args(["run", &format!("--output={output}"), "--"]).args(command);
+    // A program must not hold the GPU after the agent has gone.
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    unsafe { run.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
     let mut child = run.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).spawn()?;
     let (began, limit) = (Instant::now(), Duration::from_secs(seconds.unwrap_or(DEFAULT_SECONDS)));
     let mut was_stopped = false;
