@@ -70,7 +70,8 @@ def test_commands_work(shell, tmp_path, page):
     if page.name == "kernels.md":
         shutil.copy(tmp_path / "kernels.gpuwhy", tmp_path / "train.gpuwhy")
     if page.name == "model.md":
-        shutil.copy(ROOT / "workloads/field/shapes/attention.shapes.json.gz", tmp_path / "train.json.gz")
+        for name in ("train.json.gz", "train.gpuwhy"):
+            shutil.copy(ROOT / "workloads/field/shapes/attention.shapes.json.gz", tmp_path / name)
     if page.name != "export.md":
         shutil.copy(tmp_path / "train.json.gz", tmp_path / "trace.json.gz")
     for line in commands(page):
