@@ -547,7 +547,7 @@ export type LineRow = { kernel: string, name: string,
  */
 place: string | null, file: string | null, line: number | null, source: string | null,
 /**
- * These two are set in a table of instructions.
+ * These two are set in a table of instructions, and for code without line information.
  */
 offset: number | null, sass: string | null, samples: number,
 /**
