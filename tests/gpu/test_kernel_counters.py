@@ -69,6 +69,13 @@ def test_filters_choose_launches_and_any_metric_can_be_named(gpuwhy, built):
     assert (refused.returncode, refused.stdout, "lts__t_bytes" in refused.stderr) == (2, "", True)
 
 
+def test_a_kernel_that_is_launched_once_gets_counters_and_lines_and_runs_once(gpuwhy, built):
+    assert gpuwhy.record(built["once"], command="kernel").stdout == "3 3\n"
+    assert gpuwhy.kernel_counts() == {"count_up": 1}
+    assert gpuwhy.stats("counters")[0]["metrics"]
+    assert gpuwhy.stats("source")[0]["place"] == "once.cu:4"
+
+
 def test_the_kernels_of_a_graph_get_the_counters_of_their_warm_up(gpuwhy, models):
     gpuwhy.record(*models, "decode_graph", command="kernel")
     assert sum(row["time_percent"] for row in gpuwhy.stats("counters")) > 90

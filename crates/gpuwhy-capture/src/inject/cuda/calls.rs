@@ -80,7 +80,10 @@ fn on_resource(recorder: &'static Recorder, cuda: &Cuda, id: u32, data: Resource
             graph_nodes::created(recorder, cuda, data);
         }
         cupti::GRAPH_NODE_CLONED => graph_nodes::cloned(recorder, cuda, data),
-        cupti::CONTEXT_DESTROYED => cuda.handles.context_destroyed(data.context()),
+        cupti::CONTEXT_DESTROYED => {
+            cuda.profiler.iter().for_each(|profiler| profiler.context_ends(data.context()));
+            cuda.handles.context_destroyed(data.context());
+        }
         cupti::STREAM_CREATED => cuda.handles.stream_appeared(data.context(), data.stream()),
         cupti::STREAM_DESTROYED => cuda.handles.stream_destroyed(data.stream()),
         cupti::MODULE_UNLOADED => cuda.handles.outdate(),
@@ -139,14 +142,15 @@ fn on_other_call(recorder: &'static Recorder, cuda: &Cuda, api: &'static Api, is
             if api.allocates_managed && is_driver && is_entry {
                 cuda.trace_migrations(recorder);
             }
+            if let Some(profiler) = cuda.profiler.as_ref().filter(|_| is_driver && is_entry) {
+                profiler.before_call(api);
+            }
             let counts_captures = cuda.profiler.is_some() || recorder.settings.capture_range == CaptureRange::Package;
             if let Some(capture) = api.capture.filter(|_| is_driver && counts_captures) {
                 // SAFETY: such a call takes its stream first.
                 let stream = explicit_stream(api, unsafe { argument(data, 0) });
                 cuda.captures.around(capture, stream, (!is_entry).then_some(has_succeeded));
-            }
-            if is_driver && is_entry && (class == CallClass::GraphLaunch || api.capture == Some(Capture::Begins)) {
-                cuda.profiler.iter().for_each(|profiler| profiler.wait_for_look());
+                cuda.profiler.iter().filter(|_| is_entry).for_each(|profiler| profiler.rest());
             }
             if matches!(api.capture, Some(Capture::Begins)) && has_succeeded {
                 recorder.describing.begin(recorder);
@@ -290,7 +294,7 @@ fn leave<const IS_LAUNCH: bool>(
 ) -> bool {
     let CallTracker { current, handles, clock } = &mut this.calls;
     if let Some((profiler, call)) = cuda.profiler.as_ref().zip(current.as_ref()).filter(|_| IS_LAUNCH) {
-        profiler.after_launch(recorder, cuda, data, call);
+        profiler.after_launch(recorder, cuda, api, data, call);
     }
     let Some(mut call) =
         current.take_if(|call| std::ptr::eq(call.function, &api.function) && call.correlation == data.correlation())

@@ -180,6 +180,11 @@ impl Backend for CudaBackend {
         lock(&cuda.collector).salvage(recorder, cuda, output);
     }
 
+    fn before_exit(&self) -> bool {
+        CUDA.get().and_then(|cuda| cuda.profiler.as_ref()).inspect(|profiler| profiler.before_exit());
+        false
+    }
+
     fn finish(&self, recorder: &Recorder, output: &mut Output, program_goes_on: bool) {
         let Some(cuda) = CUDA.get() else { return };
         // What the host has logged goes to the file first, in case the driver is in no state to answer.

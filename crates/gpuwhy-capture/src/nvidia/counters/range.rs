@@ -82,24 +82,28 @@ pub fn chip(library: &Library, device: u32, context: usize) -> Result<Chip<'_>> 
     Ok(Chip { library, name, purpose: Purpose::Kernels, availability })
 }
 
-/// Profiles what is launched in a context from its creation until [`Self::finish`].
-pub struct Measurement<'a> {
+/// Profiles what is launched in a context between a start and a stop.
+pub struct Profiler<'a> {
     library: &'a Library,
     profiler: usize,
     data: Vec<u8>,
 }
 
-impl<'a> Measurement<'a> {
+impl<'a> Profiler<'a> {
+    pub fn enable(library: &'a Library, context: usize) -> Result<Self> {
+        // SAFETY: it takes only the context.
+        let profiler = unsafe { library.call(Enable { context, ..Default::default() }) }?.profiler;
+        Ok(Profiler { library, profiler, data: Vec::new() })
+    }
+
     /// The plan must outlive it.
-    pub fn begin(library: &'a Library, context: usize, plan: &Plan) -> Result<Self> {
-        let (names, count) = plan.names.parts();
-        // SAFETY: the data has the size that CUPTI asked for, and stays where it is until the profiler is gone.
+    pub fn start(&mut self, plan: &Plan) -> Result<()> {
+        let (library, profiler, (names, count)) = (self.library, self.profiler, plan.names.parts());
+        // SAFETY: the data has the size that CUPTI asked for, and stays where it is until CUPTI has been given other.
         unsafe {
-            let profiler = library.call(Enable { context, ..Default::default() })?.profiler;
-            let mut new = Measurement { library, profiler, data: Vec::new() };
             let size = DataSize { profiler, names, count, ranges: RANGES, nodes: RANGES as u32, ..Default::default() };
-            new.data = vec![0; library.call(size)?.bytes];
-            let (bytes, data) = (new.data.len(), new.data.as_mut_ptr());
+            let _earlier = std::mem::replace(&mut self.data, vec![0; library.call(size)?.bytes]);
+            let (bytes, data) = (self.data.len(), self.data.as_mut_ptr());
             library.call(Clear { profiler, bytes, data, ..Default::default() })?;
             library.call(Configure {
                 profiler,
@@ -115,13 +119,12 @@ impl<'a> Measurement<'a> {
                 level: 1,
                 ..Default::default()
             })?;
-            library.call(Start { profiler, ..Default::default() })?;
-            Ok(new)
+            library.call(Start { profiler, ..Default::default() }).map(drop)
         }
     }
 
     /// The plan's values; `None` unless exactly one kernel ran.
-    pub fn finish(self, plan: &Plan) -> Result<Option<Vec<f64>>> {
+    pub fn stop(&mut self, plan: &Plan) -> Result<Option<Vec<f64>>> {
         let (library, profiler) = (self.library, self.profiler);
         // SAFETY: these take the handle, and the data that CUPTI has filled.
         let ranges = unsafe {
@@ -133,7 +136,7 @@ impl<'a> Measurement<'a> {
     }
 }
 
-impl Drop for Measurement<'_> {
+impl Drop for Profiler<'_> {
     fn drop(&mut self) {
         // SAFETY: the handle is not used again.
         let _ = unsafe { self.library.call(Disable { profiler: self.profiler, ..Default::default() }) };

@@ -12,6 +12,12 @@ calls! {
     Disable "cuptiPCSamplingDisable" "CUpti_PCSamplingDisableParams" {
         context: usize = "ctx",
     }
+    Start "cuptiPCSamplingStart" "CUpti_PCSamplingStartParams" {
+        context: usize = "ctx",
+    }
+    Stop "cuptiPCSamplingStop" "CUpti_PCSamplingStopParams" {
+        context: usize = "ctx",
+    }
     ReasonCount "cuptiPCSamplingGetNumStallReasons" "CUpti_PCSamplingGetNumStallReasonsParams" {
         context: usize = "ctx",
         count: *mut usize = "numStallReasons",
@@ -128,23 +134,22 @@ impl Buffer {
     }
 }
 
-/// Samples what is launched in a context from its creation until [`Self::finish`].
-pub struct Sampling<'a> {
+/// Samples what is launched in a context between a start and a stop.
+pub struct Sampler<'a> {
     library: &'a Library,
     context: usize,
-    is_enabled: bool,
     reasons: Vec<(u32, String)>,
     /// CUPTI fills the first by itself when a kernel ends, and the second when asked.
     buffers: Vec<Buffer>,
 }
 
-impl<'a> Sampling<'a> {
+impl<'a> Sampler<'a> {
     /// Each SM takes a sample every 2^`period` cycles, from 5 to 31.
-    pub fn begin(library: &'a Library, context: usize, period: u32) -> Result<Self> {
+    pub fn enable(library: &'a Library, context: usize, period: u32) -> Result<Self> {
         // SAFETY: each list has the length that is stated with it, and the buffer outlives the sampling.
         unsafe {
             library.call(Enable { context, ..Default::default() })?;
-            let mut new = Sampling { library, context, is_enabled: true, reasons: Vec::new(), buffers: Vec::new() };
+            let mut new = Sampler { library, context, reasons: Vec::new(), buffers: Vec::new() };
             let mut count = 0;
             library.call(ReasonCount { context, count: &raw mut count, ..Default::default() })?;
             let (mut numbers, mut texts) = (vec![0; count], vec![[0; LONGEST_REASON]; count]);
@@ -162,13 +167,15 @@ impl<'a> Sampling<'a> {
                 .filter_map(|(&number, name)| Some((number, text(name).strip_prefix(REASON_PREFIX)?.to_owned())));
             new.reasons = named.filter(|(_, name)| !name.ends_with("_not_issued")).collect();
             new.buffers = vec![Buffer::new(count), Buffer::new(count)];
-            const ONE_KERNEL_AT_A_TIME: u64 = 2;
+            const CONTINUOUS: u64 = 1;
+            const STARTS_AND_STOPS: u64 = 1;
             let mut attributes = [
                 [1, period.into(), 0, 0],
                 [2, count as u64, numbers.as_mut_ptr() as u64, 0],
                 [3, SCRATCH_BYTES, 0, 0],
                 [4, HARDWARE_BUFFER_BYTES, 0, 0],
-                [5, ONE_KERNEL_AT_A_TIME, 0, 0],
+                [5, CONTINUOUS, 0, 0],
+                [6, STARTS_AND_STOPS, 0, 0],
                 [8, &raw mut *new.buffers[0].header as u64, 0, 0],
             ];
             library.call(Configure {
@@ -181,9 +188,16 @@ impl<'a> Sampling<'a> {
         }
     }
 
+    pub fn start(&self) -> Result<()> {
+        // SAFETY: it takes only the context.
+        unsafe { self.library.call(Start { context: self.context, ..Default::default() }) }.map(drop)
+    }
+
     /// The kernel must have ended.
-    pub fn finish(mut self) -> Result<Vec<Stall>> {
+    pub fn stop(&mut self) -> Result<Vec<Stall>> {
         let (library, context, mut stalls) = (self.library, self.context, Vec::new());
+        // SAFETY: it takes only the context.
+        unsafe { library.call(Stop { context, ..Default::default() }) }?;
         self.buffers[0].empty_into(&self.reasons, &mut stalls);
         loop {
             // SAFETY: the buffer has the room that it states.
@@ -194,22 +208,14 @@ impl<'a> Sampling<'a> {
                 break;
             }
         }
-        self.disable();
-        self.buffers[0].empty_into(&self.reasons, &mut stalls);
         Ok(stalls)
-    }
-
-    fn disable(&mut self) {
-        if std::mem::take(&mut self.is_enabled) {
-            // SAFETY: it takes only the context.
-            let _ = unsafe { self.library.call(Disable { context: self.context, ..Default::default() }) };
-        }
     }
 }
 
-impl Drop for Sampling<'_> {
+impl Drop for Sampler<'_> {
     fn drop(&mut self) {
-        self.disable();
+        // SAFETY: it takes only the context.
+        let _ = unsafe { self.library.call(Disable { context: self.context, ..Default::default() }) };
     }
 }
 

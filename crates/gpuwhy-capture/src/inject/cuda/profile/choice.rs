@@ -78,6 +78,8 @@ pub struct Chooser {
     /// `all_ns` when the shapes were last ranked.
     ranked_ns: i64,
     signed: [usize; 2],
+    /// `all_ns` at the last look at counters, and the launches since.
+    counted: (i64, u64),
 }
 
 impl Chooser {
@@ -98,6 +100,15 @@ impl Chooser {
 
     pub fn measured(&mut self, shape: Shape, duration_ns: i64) {
         self.shapes.entry(shape).or_default().expected_ns = Some(duration_ns);
+    }
+
+    /// Whether its stall samples must come from the launch that was just offered, since there may be no other.
+    pub fn may_be_last(&self, shape: Shape) -> bool {
+        self.wants_stalls && self.shapes.get(&shape).is_some_and(|seen| seen.launches == 1)
+    }
+
+    pub fn sampled(&mut self, shape: Shape) {
+        self.shapes.entry(shape).or_default().is_sampled = true;
     }
 
     /// Its stall samples did not fit, since it ran for longer than expected. Returns whether it is tried again.
@@ -131,8 +142,11 @@ impl Chooser {
         if let Some(sign) = sign.filter(|&sign| seen.sign < Some(sign) && self.signed[sign as usize] < SIGNED_SHAPES) {
             (seen.sign, self.signed[sign as usize]) = (Some(sign), self.signed[sign as usize] + 1);
         }
+        self.counted.1 += 1;
         let lacks_stalls = self.wants_stalls && !seen.is_sampled;
         let is_eager = is_small || seen.sign == Some(Sign::HasLines);
+        // Changing between the two kinds of look takes as long as one at counters, so each kind comes in a run.
+        let is_calm = !self.wants_counters || self.all_ns - self.counted.0 >= SETTLING_NS / 2 || self.counted.1 >= 2000;
         let usual_ns = seen.total_ns.checked_div(seen.timed).unwrap_or(0);
         let was_like_usual = seen.expected_ns.is_some_and(|ns| (ns - usual_ns).abs() <= usual_ns / 100 * LIKE_PERCENT);
         let is_measured_well = seen.is_measured_warm || (was_like_usual && !is_eager);
@@ -148,11 +162,13 @@ impl Chooser {
             Some(_) => (seen.is_measured && lacks_stalls).then_some(Look::Stalls)?,
             None if !is_eager && !seen.matters && (seen.sign.is_none() || seen.is_measured) => return None,
             None if self.wants_counters && !seen.is_measured => Look::Counters,
-            None if lacks_stalls => Look::Stalls,
+            None if lacks_stalls && (is_eager || is_calm) => Look::Stalls,
             None => (self.wants_counters && !is_measured_well).then_some(Look::Counters)?,
         };
         match look {
-            Look::Counters => (seen.is_measured, seen.is_measured_warm) = (true, seen.launches > 1),
+            Look::Counters => {
+                (seen.is_measured, seen.is_measured_warm, self.counted) = (true, seen.launches > 1, (self.all_ns, 0))
+            }
             Look::Stalls => seen.is_sampled = true,
         }
         Some(look)
@@ -207,7 +223,7 @@ mod tests {
             heavy += &run(&mut chooser, "heavy", 70_000_000, 1);
             light += &run(&mut chooser, "light", 100_000, 1);
         }
-        assert_eq!([heavy, light], ["...CS..", "......."]);
+        assert_eq!([heavy, light], ["...C.S.", "......."]);
         assert_eq!([run(&mut chooser, "own", 1000, 4), run(&mut chooser, "warm-up", 1000, 4)], ["CSC.", "C..."]);
         let more: String = (0..99).map(|number| run(&mut chooser, &format!("warm-up {number}"), 1000, 1)).collect();
         assert_eq!(more.matches('C').count(), SIGNED_SHAPES - 1);

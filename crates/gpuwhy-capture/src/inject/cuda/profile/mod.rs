@@ -2,10 +2,12 @@
 
 mod choice;
 mod modules;
+mod rehearsal;
+mod session;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -13,47 +15,50 @@ use rustc_hash::FxHashMap;
 use super::calls::stream_handle;
 use super::handles::{LEGACY_STREAM, PER_THREAD_STREAM};
 use super::{Api, Cuda, HostCall};
-use crate::format::keys::{self, note};
-use crate::format::{Detail, SampleRow, StallRow, WorkRow};
+use crate::format::keys::note;
+use crate::format::{CallClass, Detail, SampleRow, StallRow, WorkRow};
 use crate::inject::lock;
 use crate::inject::recorder::Recorder;
 use crate::inject::recorder::selection::{Selection, function_names};
 use crate::now_ns;
 use crate::nvidia::contexts;
-use crate::nvidia::counters::host::Plan;
 use crate::nvidia::counters::sets::{self, Set};
-use crate::nvidia::counters::{self, Library, range, stalls};
+use crate::nvidia::counters::{self, Library, stalls};
 use crate::nvidia::cupti::{CallData, ModuleData};
 use crate::protocol::kernel_settings::KernelSettings;
 use choice::{Chooser, Look, Shape, Sign};
 use modules::Modules;
+use rehearsal::{Checkpoint, Rehearsals};
+use session::Session;
 
 /// These wait for other GPUs, which do not replay with them.
 const COLLECTIVES: [&str; 5] = ["nccl", "nvshmem", "cross_device_reduce", "all_reduce", "allreduce"];
-const SAMPLES_PER_SM: i64 = 2000;
 /// CUPTI's error where the samples of one kernel fill its buffer.
 const OUT_OF_MEMORY: u32 = 8;
+/// After so many launches with no look, the GPU's counters are given back.
+const IDLE_LAUNCHES: u64 = 5000;
 
 pub struct Profiler {
     settings: &'static KernelSettings,
     library: &'static Library,
+    cupti: PathBuf,
     selection: Selection,
     /// Never held across a call into CUDA, since the writer needs it.
     state: Mutex<State>,
     /// Tells the launches of other threads, which must keep out of a measurement, that it has ended.
     idle: Condvar,
-    /// By context.
-    plans: Mutex<FxHashMap<usize, Planned>>,
+    /// Only the thread that has set `is_busy` locks it.
+    session: Mutex<Session>,
+    rehearsals: &'static Rehearsals,
 }
-
-/// With its metrics' names.
-struct Planned(Plan<'static>, Vec<String>);
 
 #[derive(Default)]
 struct State {
     chooser: Chooser,
     is_busy: bool,
     looks: usize,
+    /// The launches since the last look, while the session may be open.
+    idle_launches: Option<u64>,
     /// By the address of a kernel's name: what it is called, if it is wanted.
     wanted: FxHashMap<usize, Option<String>>,
     /// By correlation: the end and the duration of a kernel that was replayed. Its own record has no times.
@@ -61,22 +66,19 @@ struct State {
     modules: Modules,
 }
 
-enum Open {
-    Counters(range::Measurement<'static>),
-    Stalls(stalls::Sampling<'static>),
-}
-
 /// A look between a launch's two callbacks.
 struct Looking {
-    open: Open,
     look: Look,
     shape: Shape,
     name: String,
     started_ns: i64,
+    rehearsal: Option<Checkpoint>,
 }
 
 thread_local! {
     static OPEN: RefCell<Option<Looking>> = const { RefCell::new(None) };
+    /// This thread has set `is_busy`, so the calls that it hears of are ours or CUPTI's.
+    static IS_LOOKING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Its blocks, and the threads of one.
@@ -97,13 +99,21 @@ impl Profiler {
     pub fn new(recorder: &Recorder, cupti: &Path) -> Option<Profiler> {
         let settings = recorder.settings.kernels.as_ref()?;
         let library = Library::load(cupti).inspect_err(|error| say_why(recorder, "counters", error)).ok()?;
+        let library: &Library = Box::leak(Box::new(library));
         let mut state = State::default();
         state.chooser.wants_counters = settings.set != Set::Source;
         state.chooser.wants_stalls = !settings.skips_source;
         state.chooser.launches = settings.filter.launches;
-        let selection = Selection::new(&settings.filter);
-        let (library, state) = (Box::leak(Box::new(library)), Mutex::new(state));
-        Some(Profiler { settings, library, selection, state, idle: Condvar::new(), plans: Mutex::default() })
+        Some(Profiler {
+            settings,
+            library,
+            cupti: cupti.to_owned(),
+            selection: Selection::new(&settings.filter),
+            state: Mutex::new(state),
+            idle: Condvar::new(),
+            session: Mutex::new(Session::new(library)),
+            rehearsals: Box::leak(Box::default()),
+        })
     }
 
     fn wanted_as(&self, mangled: &str) -> Option<String> {
@@ -116,145 +126,210 @@ impl Profiler {
         self.idle.wait_while(lock(&self.state), |state| state.is_busy).unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A look waits for the whole GPU, which would ruin a capture; and a graph loses nodes under the range profiler.
-    pub fn wait_for_look(&self) {
-        drop(self.when_idle());
+    fn claim(&self, mut state: MutexGuard<'_, State>) {
+        state.is_busy = true;
+        IS_LOOKING.set(true);
+    }
+
+    fn release(&self) {
+        IS_LOOKING.set(false);
+        lock(&self.state).is_busy = false;
+        self.idle.notify_all();
+    }
+
+    fn between_looks(&self, change: impl FnOnce(&mut Session)) {
+        if !IS_LOOKING.get() {
+            self.claim(self.when_idle());
+            change(&mut lock(&self.session));
+            self.release();
+        }
+    }
+
+    /// Waits for a look that is under way, and gives the GPU's counters back.
+    pub fn rest(&self) {
+        if lock(&self.state).idle_launches.is_some() {
+            self.between_looks(|session| {
+                session.close();
+                lock(&self.state).idle_launches = None;
+            });
+        }
+    }
+
+    /// It does not wait, since the thread that looks may never come back.
+    pub fn before_exit(&self) {
+        if !lock(&self.state).is_busy {
+            self.rest();
+        }
+    }
+
+    pub fn context_ends(&self, context: usize) {
+        self.between_looks(|session| session.context_ends(context));
+    }
+
+    /// Call it before the driver's calls other than launches.
+    pub fn before_call(&self, api: &Api) {
+        if !IS_LOOKING.get() {
+            self.rehearsals.notice(api);
+        }
+        // Under the range profiler, a graph loses nodes.
+        if api.function.class == CallClass::GraphLaunch {
+            self.rest();
+        }
     }
 
     /// `api` is the driver's call.
     #[cold]
     pub fn before_launch(&self, recorder: &Recorder, cuda: &Cuda, api: &Api, data: CallData, call: &HostCall) {
+        self.rehearsals.notice(api);
         let shape = launch_shape(api, data).filter(|_| self.selection.is_in_range(recorder));
         let mut state = self.when_idle();
-        if cuda.captures.any() {
-            return;
-        }
         let name =
             state.wanted.entry(call.kernel.as_ptr() as usize).or_insert_with(|| self.wanted_as(call.kernel)).clone();
-        let Some((name, (blocks, threads))) = name.zip(shape) else { return };
-        let shape = choice::shape(call.kernel, blocks, threads);
         let is_on_own_stream = !matches!(stream_handle(api, data), None | Some(LEGACY_STREAM | PER_THREAD_STREAM));
         let sign = match state.modules.has_lines(call.kernel) {
             true => Some(Sign::HasLines),
             false => is_on_own_stream.then_some(Sign::MayBeCaptured),
         };
-        let Some(look) = state.chooser.offer(shape, sign) else { return };
+        let chosen = name.zip(shape).filter(|_| !cuda.captures.any()).and_then(|(name, (blocks, threads))| {
+            let shape = choice::shape(call.kernel, blocks, threads);
+            Some((name, shape, state.chooser.offer(shape, sign)?))
+        });
+        let Some((name, shape, look)) = chosen else {
+            state.idle_launches = state.idle_launches.map(|launches| launches + 1);
+            if state.idle_launches >= Some(IDLE_LAUNCHES) {
+                drop(state);
+                self.rest();
+            }
+            return;
+        };
         let expected_ns = state.chooser.expected_ns(shape);
-        state.is_busy = true;
-        drop(state);
+        let rehearses = look == Look::Counters && state.chooser.may_be_last(shape);
+        state.idle_launches = Some(0);
+        self.claim(state);
 
         // The look takes its time even if it fails or finds nothing.
         lock(&recorder.facts).batch.stalls.push(StallRow { correlation: call.correlation, ..StallRow::default() });
         let (started_ns, context, device) = (now_ns(), data.context(), call.place.device.unwrap_or(0));
         // Earlier work must not be counted in.
         contexts::wait_for_current();
-        let opened = match look {
-            Look::Counters => self.begin_counters(recorder, context, device).map(Open::Counters),
-            Look::Stalls => {
-                let period = (expected_ns / (SAMPLES_PER_SM / 2)).max(32).ilog2().min(31);
-                stalls::Sampling::begin(self.library, context, period).map(Open::Stalls)
-            }
+        let rehearsal = rehearses.then(|| self.rehearsals.prepare(&self.cupti, context)).flatten();
+        let started = match look {
+            Look::Counters => lock(&self.session).start_counters(recorder, self.settings, context, device),
+            Look::Stalls => lock(&self.session).start_stalls(context, expected_ns),
         };
-        match opened {
-            Ok(open) => OPEN.set(Some(Looking { open, look, shape, name, started_ns })),
-            Err(error) => self.release(recorder, look, Err(error)),
+        match started {
+            Ok(()) => OPEN.set(Some(Looking { look, shape, name, started_ns, rehearsal })),
+            Err(error) => {
+                drop(rehearsal);
+                self.give_up(recorder, look, &error);
+                self.release();
+            }
         }
     }
 
-    fn begin_counters(
-        &self,
-        recorder: &Recorder,
-        context: usize,
-        device: u32,
-    ) -> counters::Result<range::Measurement<'static>> {
-        let mut plans = lock(&self.plans);
-        let Planned(plan, _) = match plans.entry(context) {
-            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-            std::collections::hash_map::Entry::Vacant(place) => {
-                let chip = range::chip(self.library, device, context)?;
-                let names = sets::metrics(&chip, self.settings.set, &self.settings.metrics)?;
-                let plan = chip.plan(&names)?;
-                lock(&recorder.facts).property(Some(device), keys::device::PASSES, &plan.passes.to_string());
-                place.insert(Planned(plan, names))
-            }
-        };
-        range::Measurement::begin(self.library, context, plan)
-    }
-
+    /// `api` is the driver's call.
     #[cold]
-    pub fn after_launch(&self, recorder: &Recorder, cuda: &Cuda, data: CallData, call: &HostCall) {
-        let Some(Looking { open, look, shape, name, started_ns }) = OPEN.take() else { return };
+    pub fn after_launch(&self, recorder: &Recorder, cuda: &Cuda, api: &Api, data: CallData, call: &HostCall) {
+        let Some(Looking { look, shape, name, started_ns, rehearsal }) = OPEN.take() else { return };
         contexts::wait_for_current();
-        let result = match open {
-            Open::Counters(measurement) => self.write_counters(recorder, measurement, data.context(), shape, call),
-            Open::Stalls(sampling) => match sampling.finish() {
-                Err(error) if error.code() == Some(OUT_OF_MEMORY) => {
-                    if !lock(&self.state).chooser.overflowed(shape) {
-                        say_why(recorder, look.gives(), &error);
-                    }
-                    return self.release(recorder, look, Ok(()));
+        let result = match look {
+            Look::Counters => {
+                let values = lock(&self.session).stop_counters();
+                let has_run = values.map(|values| self.write_counters(recorder, &values, shape, call));
+                // CUPTI never completes a replayed kernel's record, and holds back all that follow it. Nothing is
+                // running now, so forcing them out loses nothing.
+                cuda.flush(true);
+                let has_lines = lock(&self.state).modules.has_lines(call.kernel);
+                if let Some(rehearsal) = rehearsal.filter(|_| has_lines && has_run == Ok(true)) {
+                    self.rehearse(recorder, cuda, rehearsal, shape, (api, data, call));
                 }
-                stalls => stalls.map(|stalls| self.write_stalls(recorder, &stalls, call)),
-            },
+                has_run.map(drop)
+            }
+            Look::Stalls => self.stop_stalls(recorder, shape, call),
         };
-        if look == Look::Counters {
-            // CUPTI never completes a replayed kernel's record, and holds back all that follow it. Nothing is
-            // running now, so forcing them out loses nothing.
-            cuda.flush(true);
-        }
-        if result.is_ok() && self.settings.shows_progress {
-            let (number, what) = (lock(&self.state).looks + 1, look.gives());
+        lock(&self.state).looks += 1;
+        if let Err(error) = result {
+            self.give_up(recorder, look, &error);
+        } else if self.settings.shows_progress {
+            let (number, what) = (lock(&self.state).looks, look.gives());
             let line = format!("gpuwhy: {number}. {what} of {name} ({:.2} s)\n", (now_ns() - started_ns) as f64 / 1e9);
             let _ = std::io::stderr()
                 .write_all(line.replace(|letter: char| letter.is_control() && letter != '\n', "?").as_bytes());
         }
-        self.release(recorder, look, result);
+        self.release();
+    }
+
+    fn rehearse(
+        &self,
+        recorder: &Recorder,
+        cuda: &Cuda,
+        before: Checkpoint,
+        shape: Shape,
+        (api, data, call): (&Api, CallData, &HostCall),
+    ) {
+        let expected_ns = lock(&self.state).chooser.expected_ns(shape);
+        lock(&self.session).close();
+        // The second launch is not the program's, so it gets no record.
+        cuda.set_kinds(recorder, false);
+        before.rehearse(api, data, |launch| {
+            let started = lock(&self.session).start_stalls(data.context(), expected_ns);
+            let result = started.map(|()| launch()).and_then(|()| self.stop_stalls(recorder, shape, call));
+            result.unwrap_or_else(|error| self.give_up(recorder, Look::Stalls, &error));
+        });
+        // CUPTI refuses to begin tracing beside the sampler.
+        lock(&self.session).close();
+        cuda.set_kinds(recorder, recorder.is_recording());
+    }
+
+    fn stop_stalls(&self, recorder: &Recorder, shape: Shape, call: &HostCall) -> counters::Result<()> {
+        let stalls = lock(&self.session).stop_stalls();
+        match stalls {
+            Err(error) if error.code() == Some(OUT_OF_MEMORY) => {
+                lock(&self.session).close();
+                if !lock(&self.state).chooser.overflowed(shape) {
+                    say_why(recorder, Look::Stalls.gives(), &error);
+                }
+            }
+            stalls => {
+                let stalls = stalls?;
+                if !stalls.is_empty() {
+                    lock(&self.state).chooser.sampled(shape);
+                }
+                self.write_stalls(recorder, &stalls, call);
+            }
+        }
+        Ok(())
     }
 
     /// What has failed once is not tried again.
-    fn release(&self, recorder: &Recorder, look: Look, result: counters::Result<()>) {
-        let mut state = lock(&self.state);
-        (state.is_busy, state.looks) = (false, state.looks + 1);
-        if let Err(error) = result {
-            let Chooser { wants_counters, wants_stalls, .. } = &mut state.chooser;
-            *[wants_counters, wants_stalls][look as usize] = false;
-            // Without permission for the one, the other fails too.
-            state.chooser.wants_stalls &= !matches!(error.code(), Some(26 | 35));
-            if !state.chooser.wants_stalls && !state.chooser.wants_counters {
-                state.chooser.launches = None;
-            }
-            say_why(recorder, look.gives(), &error);
+    fn give_up(&self, recorder: &Recorder, look: Look, error: &counters::Error) {
+        lock(&self.session).close();
+        say_why(recorder, look.gives(), error);
+        let Chooser { wants_counters, wants_stalls, launches, .. } = &mut lock(&self.state).chooser;
+        *[&mut *wants_counters, &mut *wants_stalls][look as usize] = false;
+        // Without permission for the one, the other fails too.
+        *wants_stalls &= !matches!(error.code(), Some(26 | 35));
+        if !*wants_stalls && !*wants_counters {
+            *launches = None;
         }
-        self.idle.notify_all();
     }
 
-    fn write_counters(
-        &self,
-        recorder: &Recorder,
-        measurement: range::Measurement,
-        context: usize,
-        shape: Shape,
-        call: &HostCall,
-    ) -> counters::Result<()> {
-        let plans = lock(&self.plans);
-        let Planned(plan, names) = &plans[&context];
-        let values = measurement.finish(plan)?;
-        let value = |start: &str| Some(values.as_ref()?[names.iter().position(|name| name.starts_with(start))?]);
-        let replayed = value(sets::DURATION).map(|duration_ns| (call.correlation, (now_ns(), duration_ns as i64)));
-        if let Some((correlation, times)) = replayed {
+    /// Returns whether the kernel ran, and alone.
+    fn write_counters(&self, recorder: &Recorder, values: &[(String, f64)], shape: Shape, call: &HostCall) -> bool {
+        if let Some(&(_, duration_ns)) = values.iter().find(|(name, _)| name.starts_with(sets::DURATION)) {
             let mut state = lock(&self.state);
-            state.replayed.insert(correlation, times);
-            state.chooser.measured(shape, times.1);
+            state.replayed.insert(call.correlation, (now_ns(), duration_ns as i64));
+            state.chooser.measured(shape, duration_ns as i64);
         }
         let mut rows = lock(&recorder.facts);
-        if values.is_none() {
+        if values.is_empty() {
             rows.note(
                 note::NO_COUNTERS,
                 1,
                 "launches whose counters were dropped, because they failed or another kernel ran with them: {count}",
             );
         }
-        for (name, value) in names.iter().zip(values.unwrap_or_default()).filter(|(_, value)| value.is_finite()) {
+        for &(ref name, value) in values.iter().filter(|(_, value)| value.is_finite()) {
             let (metric, kernel, device) = (rows.text(name), rows.text(call.kernel), call.place.device);
             rows.batch.samples.push(SampleRow {
                 time_ns: call.start_ns,
@@ -266,7 +341,7 @@ impl Profiler {
                 ..SampleRow::default()
             });
         }
-        Ok(())
+        !values.is_empty()
     }
 
     fn write_stalls(&self, recorder: &Recorder, stalls: &[stalls::Stall], call: &HostCall) {
