@@ -134,7 +134,7 @@ def built():
     """The CUDA programs by name. They are compiled once, and again when their source changes."""
     folder = Path(tempfile.gettempdir()) / f"gpuwhy-gpu-tests-{os.getuid()}"
     folder.mkdir(exist_ok=True)
-    sources = [*WORKLOADS.glob("*.cu"), WORKLOADS / "field/slips.cu", *(HERE / "programs").glob("*.cu")]
+    sources = [*WORKLOADS.glob("*.cu"), *WORKLOADS.glob("field/*.cu"), *(HERE / "programs").glob("*.cu")]
 
     def build(source):
         program = folder / source.stem

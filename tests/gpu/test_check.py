@@ -135,6 +135,11 @@ def test_library_code_raises_no_alarm(gpuwhy, tool):
     assert check(gpuwhy, tool, sys.executable, LIBRARY_OPS, status=0) == []
 
 
+@pytest.mark.parametrize("tool", TOOLS)
+def test_the_healthy_jobs_of_the_field_raise_no_alarm(gpuwhy, script, tool):
+    assert check(gpuwhy, tool, *script("healthy_jobs.py"), status=0) == []
+
+
 @pytest.mark.parametrize("case", SLIPS)
 def test_an_everyday_slip_is_found_at_its_line(gpuwhy, built, case):
     tool, kind, words = SLIPS[case]

@@ -23,6 +23,17 @@ VERDICTS = {
     "small_grid": ("latency", ["small_grid"]),
     "hot_atomic": ("latency", ["atomic_contention"]),
 }
+# Each slow lesson's cause, and the kernel that mends it.
+LESSONS = {
+    "mm_rows": ("uncoalesced_access", "mm_columns"),
+    "mm_columns": ("repeated_loads", "mm_tiles"),
+    "sum_modulo": ("slow_instructions", "sum_strided"),
+    "sum_strided": ("bank_conflicts", "sum_halves"),
+    "sum_halves": ("little_work_per_thread", "sum_shuffle"),
+    "bins_global": ("atomic_contention", "bins_shared"),
+    "scale_bytes": ("narrow_access", "scale_words"),
+    "move_structs": ("uncoalesced_access", "move_arrays"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +50,16 @@ def test_each_kernel_gets_its_limiter_and_its_cause(profiled):
         assert (rows[name]["limiter"] in limiters.split(), rows[name]["causes"]) == (True, causes), name
     real_ns = rows["transpose<0>"]["duration_ns"] - rows["transpose<1>"]["duration_ns"]
     assert rows["transpose<0>"]["saving_ns"] == pytest.approx(real_ns, rel=0.25)
+
+
+def test_each_slow_lesson_gets_its_cause_its_lines_and_mostly_its_saving(gpuwhy, built):
+    gpuwhy.record(built["lessons"], command="kernel")
+    rows = {row["kernel"]: row for row in gpuwhy.stats("counters")}
+    assert {name: rows[name]["causes"][:1] for name in LESSONS} == {name: [it[0]] for name, it in LESSONS.items()}
+    assert [rows[name]["causes"] for name in ("bins_shared", "scale_words", "move_arrays")] == [[], [], []]
+    assert {row["kernel"] for row in gpuwhy.stats("source") if row["place"]} >= LESSONS.keys()
+    real_ns = {name: rows[name]["duration_ns"] - rows[fixed]["duration_ns"] for name, (_, fixed) in LESSONS.items()}
+    assert sum(rows[name]["saving_ns"] == pytest.approx(real_ns[name], rel=0.25) for name in LESSONS) >= 6
 
 
 def test_counts_are_those_of_arithmetic(profiled):
@@ -74,6 +95,12 @@ def test_a_kernel_that_is_launched_once_gets_counters_and_lines_and_runs_once(gp
     assert gpuwhy.kernel_counts() == {"count_up": 1}
     assert gpuwhy.stats("counters")[0]["metrics"]
     assert gpuwhy.stats("source")[0]["place"] == "once.cu:4"
+
+
+def test_tracing_resumes_after_a_pause_that_follows_stall_samples(gpuwhy, built):
+    gpuwhy.record(built["resumed"], command="kernel", options=["--capture-range", "cudaProfilerApi"])
+    gpuwhy.assert_whole()
+    assert gpuwhy.kernel_counts() == {"count_up": 6}
 
 
 def test_the_kernels_of_a_graph_get_the_counters_of_their_warm_up(gpuwhy, models):

@@ -55,8 +55,8 @@ pub const ENOUGH_OCCUPANCY_PERCENT: f64 = 50.0;
 /// Above this activity a kernel is taken to use the tensor cores, and so to hide its waits by pipelining.
 pub const USES_TENSOR_CORES_PERCENT: f64 = 1.0;
 
-/// A division of 32-bit integers takes about this many more instructions than a shift.
-pub const DIVISION_INSTRUCTIONS: f64 = 14.0;
+/// A division of integers of 32 and of 64 bits takes about this many more instructions than a shift.
+pub const DIVISION_INSTRUCTIONS: [f64; 2] = [14.0, 60.0];
 
 /// Data that is loaded this many times is worth keeping nearer. A stencil's few neighbours stay below it.
 pub const REPEATED_LOADS_FACTOR: f64 = 8.0;

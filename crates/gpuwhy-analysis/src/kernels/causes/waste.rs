@@ -90,13 +90,28 @@ pub(super) fn divergence(kernel: &Profile) -> Option<Found> {
 /// The GPU has no instruction for it, and goes by way of a float. So conversions with no arithmetic on floats show it.
 fn integer_division(kernel: &Profile) -> Option<Found> {
     kernel.is_bound_by(&[Limiter::Instruction])?;
-    let floats = kernel.arithmetic().into_iter().map(|done| done.operations).reduce(|all, next| all + next)?;
+    // The compiler loads constants with 16-bit multiplications, so those are no sign of floats.
+    let of_floats = kernel.arithmetic().into_iter().map(|done| if done.kind == "fp16" { 0.0 } else { done.operations });
+    let floats = of_floats.reduce(|all, next| all + next)?;
     let divisions = kernel.instructions("conversion").filter(|&conversions| conversions > 2.0 * floats)? / 2.0;
     let all = kernel.sum("sm__inst_executed")? * kernel.threads_per_instruction()?;
-    let share = Some(divisions * DIVISION_INSTRUCTIONS / all).filter(|&share| share >= WASTED_TRAFFIC_SHARE)?;
-    (kernel.of_active("sm__inst_executed_pipe_xu")? >= BOUND_FROM_PERCENT && share < 1.0).then_some(())?;
+    let special = kernel.of_active("sm__inst_executed_pipe_xu")?;
+    // Each takes one reciprocal beside its two conversions, which a kernel that only converts does not.
+    let of_special_unit = all * special / issue_level(kernel)? / SCHEDULERS_PER_SM / 2.0;
+    (of_special_unit >= 2.5 * divisions).then_some(())?;
+    let [share, wide] = DIVISION_INSTRUCTIONS.map(|each| divisions * each / all);
+    // A division of 64 bits has the same conversions among far more instructions, so counters cannot tell the width.
+    let may_be_wide = special < BOUND_FROM_PERCENT;
+    (WASTED_TRAFFIC_SHARE..1.0).contains(if may_be_wide { &wide } else { &share }).then_some(())?;
+    let (share_percent, wide_percent) = (100.0 * share, 100.0 * wide);
+    let amount = match may_be_wide {
+        true => format!(
+            "{share_percent:.0}% of its instructions if they have 32 bits, which the saving is for, and {wide_percent:.0}% if 64"
+        ),
+        false => format!("{share_percent:.0}% of its instructions"),
+    };
     Some((
-        format!("Dividing integers, or taking a remainder, makes about {:.0}% of its instructions.", 100.0 * share),
+        format!("Dividing integers, or taking a remainder, makes about {amount}."),
         "Use a mask or a shift for a power of two, divide by a constant, or index so that no division is needed."
             .to_owned(),
         kernel.with_fewer_instructions(1.0 - share)?,

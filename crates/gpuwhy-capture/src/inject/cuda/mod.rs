@@ -258,6 +258,8 @@ impl Cuda {
         if !recorder.settings.cuda || self.has_failed.load(SeqCst) {
             return;
         }
+        // CUPTI refuses to begin tracing beside the stall sampler.
+        self.profiler.iter().for_each(|profiler| profiler.rest());
         self.apis
             .iter()
             .filter(|(.., api)| api.is_launch())
@@ -279,6 +281,7 @@ impl Cuda {
         if !recorder.settings.cuda || self.traces_migrations.swap(true, Relaxed) {
             return;
         }
+        self.profiler.iter().for_each(|profiler| profiler.rest());
         let counters = [cupti::MIGRATED_TO_DEVICE, cupti::MIGRATED_TO_HOST, cupti::MIGRATED_TO_PEER];
         let mut configuration = counters.map(|counter| [cupti::ALL_DEVICES, counter, 0, 1]);
         // SAFETY: each element is a scope, a counter, a device and a switch, as CUPTI expects.
