@@ -32,9 +32,10 @@ PARTS = {
     "pytorch": (TOOLS, ["decode", "train"]),
     "stacks": ([*STACK_TOOLS, "torch.profiler with stacks"], ["decode"]),
     "model": (["bare", "gpuwhy", "--describe none", "--trace memory"], ["decode", "train"]),
+    "watch": (["bare", "watch"], ["decode", "decode_graph", "generate", "train"]),
 }
 # For each job: turns a round, and steps a turn.
-TURNS = {"decode": (6, 20), "train": (3, 3)}
+TURNS = {"decode": (6, 20), "decode_graph": (6, 100), "generate": (2, 2), "train": (3, 3)}
 NATIVE_TURNS = 2
 Times = dict[str, dict[str, list[float]]]
 
@@ -58,6 +59,8 @@ class Bench:
 
     def under(self, tool: str, name: str) -> list[str]:
         """What goes before a command to run it under a tool."""
+        if tool == "watch":
+            return [self.gpuwhy, "watch", "-o", str(self.folder / "saved"), "--"]
         if tool == "gpuwhy" or tool.startswith("--"):
             options, name = ([], name) if tool == "gpuwhy" else (tool.split(), name + tool.replace(" ", ""))
             return [self.gpuwhy, "run", "-f", "--no-report", *options, "-o", str(self.folder / name), "--"]
@@ -186,7 +189,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gpuwhy", help="the built binary")
     parser.add_argument("--rounds", type=int, default=7)
-    parts = ["pytorch", "stream", "graph", "report", "stacks", "model"]
+    parts = ["pytorch", "stream", "graph", "report", "stacks", "model", "watch"]
     parser.add_argument("--alone", action="store_true", help="of the tools on PyTorch, measure only the first two")
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     args = parser.parse_args()
@@ -205,11 +208,11 @@ def main() -> None:
             else:
                 tools, jobs = PARTS[part]
                 tools = tools[:3] if args.alone else tools
-                recordings = ["decode0--stacksall"] if part == "stacks" else ["decode0", "train0"]
+                recordings = {"stacks": ["decode0--stacksall"], "watch": []}.get(part, ["decode0", "train0"])
                 bench.pytorch(args.rounds, tools, jobs, times)
             print_table(times, tools)
             sizes = ", ".join(f"{name} {bench.bytes_per_event(name):.1f}" for name in recordings)
-            print(f"bytes an event: {sizes}\n", flush=True)
+            print(f"bytes an event: {sizes}\n" if sizes else "", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "workloads"))
+sys.path[:0] = [str(Path(__file__).parents[2] / folder) for folder in ("workloads", "workloads/field")]
 import models
 
 WARM_UP_STEPS = 2
@@ -41,12 +41,20 @@ def timed(step: Callable[[], object]) -> float:
     return (time.perf_counter() - started) * 1e3
 
 
+def step_of(job: str) -> Callable[[], object]:
+    if job != "generate":
+        return getattr(models, job)()
+    import jobs
+
+    return jobs.generate("none").step
+
+
 def main() -> None:
-    steps = {job: getattr(models, job)() for job in sys.argv[2:]}
+    steps = {job: step_of(job) for job in sys.argv[2:]}
     # The workers start side by side, so the libraries load now. Training would not fit the GPU five times over.
-    if "decode" in steps:
-        for _ in range(FIRST_STEPS):
-            timed(steps["decode"])
+    for job in steps.keys() - {"train"}:
+        for _ in range(2 if job == "generate" else FIRST_STEPS):
+            timed(steps[job])
     print(os.getpid(), flush=True)
     profilers = {
         "torch.profiler": torch.profiler.profile,

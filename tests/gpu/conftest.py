@@ -22,7 +22,7 @@ NVCC = ["nvcc", "-std=c++17", "-O2", "-g", "-lineinfo", "-arch=native", f"-I{WOR
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "timed: compares times, so nothing else may use the GPU meanwhile")
-    config.addinivalue_line("markers", "long: takes eight minutes")
+    config.addinivalue_line("markers", "long: takes five minutes or more")
     config.addinivalue_line("markers", "in_turn: takes turns on the GPU, so only such tests may run meanwhile")
 
 
@@ -77,7 +77,8 @@ class Gpuwhy:
         self.recording = folder / "out.gpuwhy"
 
     def command(self, program, options, command="run"):
-        return [self.binary, command, "-f", "-o", self.recording, *options, "--", *map(str, program)]
+        output = ["-o", self.folder / "saved"] if command == "watch" else ["-f", "-o", self.recording]
+        return [self.binary, command, *output, *options, "--", *map(str, program)]
 
     def record(self, *program, options=(), status=0, command="run"):
         done = subprocess.run(

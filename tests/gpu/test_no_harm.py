@@ -1,4 +1,4 @@
-"""Seeded programs print the same numbers, and end in the same way, bare and under `run`, `kernel` and `check`."""
+"""Seeded programs print the same numbers, and end in the same way, bare and under every tool."""
 
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ def assert_it_did_its_work(tool, gpuwhy, program):
         assert bool(gpuwhy.graph_kernels()) == program.has_graphs
     elif tool == "kernel":
         assert [row["kernel"] for row in gpuwhy.stats("counters") if row["metrics"]]
-    else:
+    elif tool == "check":
         report = gpuwhy.report()
         assert report["errors"] == []
         assert report["check"]["is_complete"] and report["check"]["launches_checked"] > 0
@@ -49,6 +49,7 @@ def test_no_tool_changes_the_numbers_or_the_exit_status(in_turn, name):
     tools = {
         "bare": [],
         "run": ["run"],
+        "watch": ["watch", "--budget", "50%"],
         "kernel": ["kernel", *program.kernel_options.split()],
         "check": ["check", *program.check_options.split()],
     }

@@ -86,6 +86,27 @@ def test_each_block_is_a_whole_recording_and_cupti_is_free_in_between(python, tm
     assert not list(tmp_path.glob("*.gpuwhy"))
 
 
+@pytest.mark.parametrize("tracer", ["gpuwhy", "another profiler"])
+def test_a_graph_that_has_been_traced_still_runs_after_a_block(python, tracer):
+    python(f"""
+        cupti, handle = ctypes.CDLL("libcupti.so.13"), ctypes.c_void_p()
+        replay = lambda: cuda.launch_graph(3, ctypes.c_uint64(100), ctypes.c_size_t(0))
+        if {tracer!r} == "gpuwhy":
+            with gpuwhy.record():
+                replay()
+        else:
+            no_buffer = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda place: ctypes.memset(place, 0, 8) and None)
+            cupti.cuptiSubscribe(ctypes.byref(handle), cuda.getpid)
+            cupti.cuptiActivityRegisterCallbacks(no_buffer, no_buffer), cupti.cuptiActivityEnable(10)
+            replay(), cuda.synchronize()
+            cupti.cuptiActivityDisable(10), cupti.cuptiUnsubscribe(handle)
+        with gpuwhy.record():
+            launch("inside", 1000)
+        replay()
+        assert cuda.synchronize() == 0
+    """)
+
+
 def test_misuse_is_refused_and_costs_no_file(python, tmp_path):
     python("""
         with gpuwhy.record("kept") as run:

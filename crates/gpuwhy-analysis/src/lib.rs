@@ -27,6 +27,7 @@ pub mod memory;
 pub mod errors;
 pub mod ranks;
 pub mod vulkan;
+pub mod watch;
 
 // What draws on several subjects.
 pub mod findings;

@@ -17,10 +17,12 @@ mod stacks;
 mod stalls;
 pub mod symbols;
 mod table;
+mod watched;
 
-pub use build::TraceBuilder;
+pub use build::{TraceBuilder, first_time};
 pub use each_file::open_each_file;
 pub use errors::ErrorLocation;
+pub use gpuwhy_capture::protocol::watch;
 pub use gpuwhy_capture::{capitalised, format, grouped};
 pub use model::*;
 pub use open::{TimeCut, open, open_with_progress};

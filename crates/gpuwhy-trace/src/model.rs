@@ -52,6 +52,7 @@ pub struct Trace {
     /// In order of process and error.
     pub errors: Vec<ErrorLocation>,
     pub queues: crate::queues::Queues,
+    pub watched: crate::watched::Watched,
     pub diagnostics: Vec<Diagnostic>,
 }
 

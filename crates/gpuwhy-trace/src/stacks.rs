@@ -53,6 +53,7 @@ pub struct GapSample {
     /// The holder may be a thread that the trace does not have otherwise, so this is its number.
     pub holder_tid: Option<u64>,
     pub holder_stack: Option<Id<Stack>>,
+    pub is_asleep: bool,
 }
 
 impl Trace {

@@ -47,6 +47,10 @@ export const savingOf = (report, finding) =>
 export const stepLines = ({ step_lines }) =>
   step_lines.length > 0 && facts(step_lines.map(([label, parts]) => [label, parts.join(" · ")]));
 
+/** Those on why `gpuwhy watch` saved the recording. @param {Report} report */
+export const watchLines = ({ watch_lines }) =>
+  watch_lines.length > 0 && div("banner", facts(watch_lines.map(([label, parts]) => [label, parts.join(" ")])));
+
 /** @param {Report} report */
 export function tooLong({ stopped_ns }) {
   if (stopped_ns === null) return null;

@@ -3,7 +3,7 @@
 import * as address from "./address.js";
 import { askReport } from "./backend.js";
 import { Slot, card, div, element, faint, figures } from "./dom.js";
-import { aStep, breakdown, findings, iterations, noun, perStep, tooLong } from "./findings.js";
+import { aStep, breakdown, findings, iterations, noun, perStep, tooLong, watchLines } from "./findings.js";
 import { exactly } from "./pattern.js";
 import { stepChart } from "./steps.js";
 import { Table, keepingEnd, numeric, painted, shareColumn } from "./table.js";
@@ -261,6 +261,7 @@ export class Overview {
       const report = await askReport();
       const limit = tooLong(report);
       const answer = [
+        watchLines(report),
         errors(report),
         ranks(report),
         limit && div("banner", limit),

@@ -143,6 +143,11 @@ pub fn parse_time_ns(text: &str) -> Result<i64, String> {
     valid.map(|time_ns| time_ns.round() as i64).ok_or("expected a time such as 10, 2.5s, 300ms, 40us or 5min".into())
 }
 
+pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').trim().parse::<f64>().ok();
+    number.filter(|number| number.is_finite() && *number >= 0.0).ok_or("expected a percentage such as 3% or 0.5")
+}
+
 #[cfg(test)]
 mod tests {
     use super::parse_time_ns;

@@ -12,6 +12,7 @@ mod render;
 mod sampler;
 mod signals;
 mod viewer;
+mod watch;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -37,6 +38,8 @@ enum Command {
     Start(commands::control::Args),
     /// Pause a run's recording; its program runs on
     Stop(commands::control::Args),
+    Watch(commands::watch::Args),
+    Snapshot(commands::snapshot::Args),
     Kernel(commands::kernel::Args),
     #[command(name = commands::kernel::CHECK_COMMAND, hide = true)]
     CheckMetrics(commands::kernel::Args),
@@ -74,6 +77,8 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse_from(nsight_spelling::normalise(std::env::args_os().collect())).command {
         Command::Run(args) => commands::run::run(&args, None),
+        Command::Watch(args) => commands::watch::run(&args),
+        Command::Snapshot(args) => commands::snapshot::run(&args),
         Command::Kernel(args) => commands::kernel::run(&args),
         Command::CheckMetrics(args) => commands::kernel::check_metrics(&args),
         Command::Check(args) => commands::check::run(&args),

@@ -13,7 +13,7 @@ use ts_rs::TS;
 use crate::base::durations::percent;
 use crate::base::thresholds::findings::{BUSY_PERCENT, SMALLEST_SAVING_PERCENT};
 use crate::base::units;
-use crate::base::warning::Warning;
+use crate::base::warning::{Warning, WarningKind};
 use crate::errors::{self, Check, GpuError};
 use crate::findings::{self, Candidates, Finding};
 use crate::gpu_metrics::attribution::{self, LevelsRow};
@@ -33,6 +33,7 @@ use crate::steps::start_up::{StartUpPart, start_up};
 use crate::steps::{Steps, says_warm_up};
 use crate::vulkan::classes::{self, ClassRow};
 use crate::vulkan::races;
+use crate::watch::explain::{Watched, explain};
 
 const TOP_ROWS: usize = 10;
 
@@ -47,6 +48,8 @@ pub struct Report {
     pub check: Option<Check>,
     /// Of all that the filters select, warm-up included.
     pub summary: Summary,
+    /// Only for what `gpuwhy watch` has saved.
+    pub watch: Option<Watched>,
     /// The tables from here to `kernel_metrics` leave the warm-up out.
     pub top_kernels: Vec<KernelRow>,
     pub copies: Vec<CopyRow>,
@@ -173,7 +176,14 @@ fn assemble(scope: &Scope, analysis: Option<&Analysis>, mut summary: Summary, wi
     let mut races = races::races(scope);
     errors.append(&mut races.errors);
     summary.warnings.append(&mut races.warnings);
+    let watch = explain(scope);
+    if watch.is_some() {
+        // It begins in the middle of a run, and says itself what it lacks.
+        diagnosis = Diagnosis { startup_ns: None, startup: Vec::new(), ..diagnosis };
+        summary.warnings.retain(|warning| warning.kind != WarningKind::NoGpuWork);
+    }
     Report {
+        watch,
         command: scope.trace.launcher_property(keys::COMMAND).map(str::to_owned),
         diagnosis,
         errors,

@@ -19,7 +19,7 @@ mod unmarked;
 pub(crate) mod window;
 
 use gpuwhy_trace::{Id, Process, Span, Thread};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
 pub use figures::{KindOfStep, Steps};
@@ -35,7 +35,7 @@ use crate::index::scope::Scope;
 use launches::{GpuCall, Launches, count_before};
 use roles::Cast;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, TS)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum StepKind {
     /// Nothing shows what it does.

@@ -9,6 +9,7 @@ use super::kernel_rows::*;
 use super::queue_rows::*;
 use super::rows::*;
 use super::stack_rows::*;
+use super::watch_rows::*;
 
 const TEXTS: u64 = 0;
 /// Only a row of nothing but zeros takes no byte. Without a bound on those, a tiny frame could claim gigabytes.
@@ -80,6 +81,8 @@ batch! {
     17 instructions: InstructionRow,
     18 errors: ErrorRow,
     19 gap_samples: GapSampleRow,
+    20 watched_steps: WatchedStepRow,
+    21 hold_ups: HoldUpRow,
     32 queues: QueueRow,
     33 submissions: SubmissionRow,
     34 commands: CommandRow,

@@ -34,6 +34,10 @@ pub const STACKS: &str = "stacks";
 /// What taking a launch's stack cost on average. It lies inside the call's duration.
 pub const STACK_COST_NS: &str = "stack_cost_ns";
 
+/// In what `gpuwhy watch` saves, the launcher has the trigger; and each process why it was not traced, if it was not.
+pub const TRIGGER: &str = "watch_trigger";
+pub const NOT_TRACED: &str = "watch_not_traced";
+
 /// `yes` where a swapchain waits for the display.
 pub const VSYNC: &str = "vsync";
 /// Set where semaphores or fences are shared with another API or process, whose waits are not recorded.

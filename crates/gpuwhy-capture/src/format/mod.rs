@@ -16,6 +16,7 @@ mod queue_rows;
 mod rows;
 mod stack_rows;
 mod vendor;
+mod watch_rows;
 
 pub use batch::{Batch, BatchBuilder};
 pub use call_names::{CallTraits, verb_of};
@@ -27,3 +28,4 @@ pub use queue_rows::*;
 pub use rows::*;
 pub use stack_rows::*;
 pub use vendor::Vendor;
+pub use watch_rows::*;

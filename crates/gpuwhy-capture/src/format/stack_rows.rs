@@ -106,5 +106,7 @@ row! {
         /// The thread that had the lock last, or 0; and its Python stack, if it still had the lock.
         holder_thread: u64,
         holder_stack: u32,
+        /// It had mostly slept since its last sample. Only `gpuwhy watch` finds that out.
+        is_asleep: bool,
     }
 }

@@ -68,8 +68,8 @@ fn on_message(message: &[u8]) {
         return;
     }
     guard((), || {
-        let recorder =
-            Recorder::existing().filter(|it| it.is_recording() && now_ns() - LAST_NS.load(Relaxed) > SAME_FAILURE_NS);
+        let recorder = Recorder::existing()
+            .filter(|it| it.hears_of_failures() && now_ns() - LAST_NS.load(Relaxed) > SAME_FAILURE_NS);
         if let Some((recorder, (_, rest))) = recorder.zip(String::from_utf8_lossy(message).split_once(REQUEST)) {
             failed_allocations::record(
                 recorder,

@@ -17,6 +17,7 @@ mod jax;
 mod nvtx;
 mod torch;
 mod vulkan;
+mod watch;
 
 mod package;
 
@@ -28,8 +29,8 @@ use recorder::Recorder;
 use recorder::backend::Backend;
 
 /// The back ends that hold something for the writer. NVTX needs only the threads' logs.
-static BACKENDS: [&dyn Backend; 4] =
-    [&check::CheckBackend, &cuda::CudaBackend, &torch::TorchBackend, &vulkan::VulkanBackend];
+static BACKENDS: [&dyn Backend; 5] =
+    [&check::CheckBackend, &cuda::CudaBackend, &torch::TorchBackend, &vulkan::VulkanBackend, &watch::WatchBackend];
 
 /// Runs an entry point. A panic must not unwind into the program's C frames.
 #[inline]
@@ -57,6 +58,7 @@ extern "C" fn InitializeInjection() -> c_int {
         if let Some(recorder) = Recorder::get() {
             match &recorder.settings.check {
                 Some(settings) => check::attach(recorder, settings),
+                None if recorder.settings.is_watch() => watch::attach(recorder),
                 None => cuda::attach(recorder),
             }
             jax::attach(recorder);

@@ -1,11 +1,11 @@
 //! What the Python package calls: `record`, `range` and `step`. It makes one recording at a time.
 
 use std::ffi::c_char;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::sync::{LazyLock, Mutex};
 
-use super::cuda::{self, Cuda};
+use super::cuda::Cuda;
 use super::recorder::Recorder;
 use super::recorder::ranges::{self, Attributes, Domain};
 use super::recorder::thread_log::ThisThread;
@@ -18,6 +18,7 @@ use crate::{now_ns, text};
 static DOMAIN: LazyLock<Domain> = LazyLock::new(|| Domain { name: "".into(), categories: Mutex::default() });
 /// When the current step began; 0 before the first.
 static STEP_START_NS: AtomicI64 = AtomicI64::new(0);
+static IS_FIRST_CLIENT: AtomicBool = AtomicBool::new(false);
 
 fn begin(settings: &str, describes: bool) -> Result<(), String> {
     let start = || Recorder::start(Box::leak(Box::new(serde_json::from_str::<Settings>(settings).ok()?)));
@@ -25,10 +26,7 @@ fn begin(settings: &str, describes: bool) -> Result<(), String> {
     if recorder.is_stopped() {
         return Err("recording has stopped in this process, for the reason that it printed then; restart it".to_owned());
     }
-    match Cuda::get() {
-        Some(cuda) => cuda.subscribe_again(recorder)?,
-        None => cuda::subscribe(recorder)?,
-    }
+    Cuda::borrow(recorder)?;
     recorder.describe_process();
     jax::attach(recorder);
     torch::attach(recorder);
@@ -37,6 +35,7 @@ fn begin(settings: &str, describes: bool) -> Result<(), String> {
     if recorder.is_stopped() {
         return Err("CUPTI refused to trace; `gpuwhy doctor` may say why".to_owned());
     }
+    IS_FIRST_CLIENT.store(Cuda::get().is_some_and(Cuda::is_first_client), Relaxed);
     recorder.describing.begin(recorder);
     // It counts as a call, so that what the thread does before its first is sampled.
     ThisThread::with(recorder, |this| this.stacks.call_ended(&this.shared, now_ns()));
@@ -74,7 +73,7 @@ extern "C" fn gpuwhy_pause() -> bool {
 extern "C" fn gpuwhy_end() {
     guard((), || match Recorder::existing().zip(Cuda::get()) {
         Some((recorder, _)) if recorder.is_stopped() => recorder.mailbox.write_now(Occasion::Exit),
-        Some((recorder, cuda)) => cuda.unsubscribe(recorder),
+        Some((recorder, cuda)) => _ = cuda.unsubscribe(recorder, !IS_FIRST_CLIENT.load(Relaxed)),
         None => {}
     });
 }

@@ -12,6 +12,8 @@ dynamic_library! {
         fn pop = "cuCtxPopCurrent_v2"(*mut usize);
         fn stream_flags = "cuStreamGetFlags"(usize, *mut u32);
         fn is_capturing = "cuStreamIsCapturing"(usize, *mut u32);
+        fn device = "cuCtxGetDevice"(*mut u32);
+        fn nodes = "cuGraphGetNodes"(usize, usize, *mut usize);
     }
 }
 
@@ -44,4 +46,17 @@ pub fn is_capturing(stream: usize) -> bool {
 pub fn wait_for_current() {
     // SAFETY: it takes nothing.
     DRIVER.as_ref().inspect(|driver| _ = unsafe { (driver.synchronize)() });
+}
+
+/// That of the thread's current context.
+pub fn device() -> Option<u32> {
+    // SAFETY: it writes one number.
+    DRIVER.as_ref().and_then(|driver| fetch(|out| unsafe { (driver.device)(out) }))
+}
+
+/// # Safety
+/// The graph exists.
+pub unsafe fn count_nodes(graph: usize) -> u64 {
+    // SAFETY: with no place for the nodes, it writes their number.
+    DRIVER.as_ref().and_then(|driver| fetch(|out| unsafe { (driver.nodes)(graph, 0, out) })).unwrap_or(0) as u64
 }

@@ -8,3 +8,4 @@ pub mod part;
 mod path_bytes;
 pub mod settings;
 pub mod spool;
+pub mod watch;

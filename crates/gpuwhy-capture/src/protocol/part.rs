@@ -59,7 +59,7 @@ impl PartFile {
 
     /// That of a recorder or a sampler.
     pub fn of(settings: &Settings) -> Self {
-        PartFile { spooled: settings.is_spooled.then_some(0), ..Self::new(&settings.folder) }
+        PartFile { spooled: settings.is_spooled().then_some(0), ..Self::new(&settings.folder) }
     }
 
     /// Appends a whole frame or nothing. The file is opened each time: a program may close every descriptor and

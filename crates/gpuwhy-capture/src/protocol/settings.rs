@@ -19,6 +19,8 @@ pub enum CaptureRange {
     Nvtx(String),
     /// Inside the Python package's `record`, in a process that loads the library by itself.
     Package,
+    /// In the [windows](super::watch) that `gpuwhy watch` asks for.
+    Watch,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,8 +63,6 @@ pub struct Settings {
     /// Where part files go. It is absolute, since programs change directory.
     #[serde(with = "path_bytes")]
     pub folder: PathBuf,
-    /// The folder is a [spool](super::spool).
-    pub is_spooled: bool,
     #[serde(with = "path_bytes::optional")]
     pub cupti: Option<PathBuf>,
     /// Folders of Python packages in which to look for CUPTI, after the program's own.
@@ -94,6 +94,16 @@ pub struct Settings {
 const VARIABLE: &str = "GPUWHY_RUN_SETTINGS";
 
 impl Settings {
+    #[inline]
+    pub fn is_watch(&self) -> bool {
+        matches!(self.capture_range, CaptureRange::Watch)
+    }
+
+    /// Whether the folder is a [spool](super::spool).
+    pub fn is_spooled(&self) -> bool {
+        matches!(self.capture_range, CaptureRange::Package | CaptureRange::Watch)
+    }
+
     pub fn to_env(&self) -> [(&'static str, String); 1] {
         [(VARIABLE, self.to_json())]
     }

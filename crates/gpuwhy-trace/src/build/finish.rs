@@ -26,6 +26,7 @@ impl TraceBuilder {
         self.end_open_events();
         self.settle_stacks();
         self.settle_errors();
+        self.settle_watched_rows();
         sort_events(&mut self.trace);
         link::link(&mut self.trace, &mut self.untimed, std::mem::take(&mut self.syncs));
         hip::link_to_outer_calls(&mut self.trace);
@@ -86,6 +87,7 @@ impl TraceBuilder {
         trace.samples.iter_mut().for_each(|sample| sample.time_ns = (sample.time_ns - origin).max(0));
         trace.cpu_samples.iter_mut().for_each(|sample| sample.time_ns -= origin);
         trace.gap_samples.iter_mut().for_each(|gap| gap.sample.time_ns -= origin);
+        trace.watched.starts().for_each(|(_, start_ns)| *start_ns -= origin);
         trace.processes.iter_mut().for_each(|process| process.last_seen_ns = (process.last_seen_ns - origin).max(0));
         let pauses = trace.processes.iter_mut().flat_map(|process| &mut process.pauses);
         pauses.for_each(|pause| *pause = (pause.0 - origin, pause.1 - origin));

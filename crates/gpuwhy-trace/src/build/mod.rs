@@ -12,6 +12,7 @@ mod stacks;
 mod stalls;
 mod times;
 mod untimed;
+mod watched;
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
@@ -86,7 +87,7 @@ impl<K: Copy + Eq + Hash, T> Interner<K, T> {
 }
 
 /// The earliest time in a batch.
-pub(crate) fn first_time(batch: &Batch) -> Option<i64> {
+pub fn first_time(batch: &Batch) -> Option<i64> {
     let earliest = [
         batch.work.iter().filter(|row| !row.untimed).map(|row| row.start_ns).min(),
         batch.calls.iter().map(|row| row.start_ns).min(),
@@ -97,6 +98,8 @@ pub(crate) fn first_time(batch: &Batch) -> Option<i64> {
         batch.cpu_samples.iter().map(|row| row.time_ns).min(),
         batch.gap_samples.iter().map(|row| row.time_ns).min(),
         batch.phases.iter().map(|row| row.time_ns).min(),
+        batch.watched_steps.iter().map(|row| row.start_ns).min(),
+        batch.hold_ups.iter().map(|row| row.start_ns).min(),
     ];
     earliest.into_iter().flatten().min().map(clamp_time)
 }
@@ -137,6 +140,7 @@ impl Sink for TraceBuilder {
         self.add_stack_rows(&source, &batch);
         self.add_kernel_rows(&source, &batch);
         self.add_queue_rows(&source, &batch, &details);
+        self.add_watched_rows(&source, &batch);
         self.add_facts(process, &batch);
     }
 }

@@ -50,6 +50,7 @@ impl Trace {
         let samples = self.cpu_samples.iter_mut().chain(self.gap_samples.iter_mut().map(|gap| &mut gap.sample));
         samples.for_each(|it| visit(&mut it.time_ns, of_thread[it.thread.index()]));
         self.allocations.iter_mut().for_each(|it| visit(&mut it.time_ns, of_process[it.process.index()]));
+        self.watched.starts().for_each(|(process, start_ns)| visit(start_ns, of_process[process.index()]));
         self.samples.iter_mut().for_each(|it| visit(&mut it.time_ns, of_process[it.process.index()]));
     }
 }

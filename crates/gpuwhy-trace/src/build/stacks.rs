@@ -65,7 +65,13 @@ impl TraceBuilder {
                 CpuSample { time_ns, thread: self.thread(process, row.thread), period_ns: row.period_ns, stack };
             let holder_tid = (row.holder_thread != 0).then_some(row.holder_thread);
             let holder_stack = self.stack(process, row.holder_stack, 0);
-            self.trace.gap_samples.push(GapSample { sample, state: row.state, holder_tid, holder_stack });
+            self.trace.gap_samples.push(GapSample {
+                sample,
+                state: row.state,
+                holder_tid,
+                holder_stack,
+                is_asleep: row.is_asleep,
+            });
         }
     }
 

@@ -66,8 +66,7 @@ impl Keeper {
     fn settings(&self, packages: Vec<PathBuf>) -> Result<Value> {
         let defaults = Defaults::try_parse_from(["run", "python"])?.run.settings()?;
         let folder = self.spool.folder.clone();
-        let settings =
-            Settings { folder, packages, is_spooled: true, capture_range: CaptureRange::Package, ..defaults };
+        let settings = Settings { folder, packages, capture_range: CaptureRange::Package, ..defaults };
         Ok(json!({"library": cache::install_library()?, "settings": settings.to_json()}))
     }
 

@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 fn running(named: Option<&Path>) -> Vec<PathBuf> {
-    let Some(named) = named else { return registry::running() };
+    let Some(named) = named else { return registry::running(registry::RUNS) };
     let with_extension = PathBuf::from(format!("{}{}", named.display(), output_name::EXTENSION));
     Vec::from_iter([named.to_owned(), with_extension].into_iter().find(|folder| registry::is_running(folder)))
 }

@@ -31,10 +31,10 @@ pub struct Args {
     #[arg(long, value_name = "RUN", num_args = 1.., requires = "before")]
     after: Vec<PathBuf>,
     /// Fail if AFTER is slower by more than this, such as 3%
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = crate::input::parse_percent)]
     fail_above: Option<f64>,
     /// Fail if the peak of device memory rose by more than this
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = crate::input::parse_percent)]
     fail_memory_above: Option<f64>,
     /// Show only this table
     #[arg(long, value_enum, value_name = "GROUP")]
@@ -58,11 +58,6 @@ enum Format {
     /// For a pull request
     #[value(alias = "md")]
     Markdown,
-}
-
-fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches('%').trim().parse::<f64>().ok();
-    number.filter(|number| number.is_finite() && *number >= 0.0).ok_or("expected a percentage such as 3% or 0.5")
 }
 
 fn compared(args: &Args) -> Result<(Answer<Diff>, Layout)> {

@@ -1,4 +1,4 @@
-//! `gpuwhy monitor`: the GPUs' gauges, live.
+//! `gpuwhy monitor`: the GPUs' gauges and the programs under `gpuwhy watch`, live.
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -15,8 +15,9 @@ use crate::input::parse_time_ns;
 use crate::render::table::Screen;
 use crate::render::{self, Format};
 use crate::sampler::gauges::{Gauges, Gpu, Values};
+use crate::watch::status::Status;
 
-/// Watch the gauges of this machine's NVIDIA and AMD GPUs
+/// Show the gauges of this machine's NVIDIA and AMD GPUs, and the programs that `gpuwhy watch` runs
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  gpuwhy monitor --once --format json")]
 pub struct Args {
@@ -64,6 +65,7 @@ struct Snapshot {
     gpus: Vec<Row>,
     /// Over the GPUs for which each value is known.
     mean: Row,
+    watched: Vec<Status>,
 }
 
 columns!(Row {
@@ -156,7 +158,9 @@ fn snapshot(gauges: &mut Gauges) -> Snapshot {
         Row { device, vendor, name, uuid, ..row(std::slice::from_ref(values)) }
     };
     let mean = Row { name: Some("mean of all".to_owned()), ..row(&readings) };
-    Snapshot { time_ns: gpuwhy_capture::now_ns(), gpus: gauges.gpus().zip(&readings).map(of_gpu).collect(), mean }
+    let (gpus, watched) =
+        (gauges.gpus().zip(&readings).map(of_gpu).collect(), Status::all().into_iter().map(|it| it.1));
+    Snapshot { time_ns: gpuwhy_capture::now_ns(), gpus, mean, watched: watched.collect() }
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -177,11 +181,13 @@ pub fn run(args: &Args) -> Result<()> {
                 let mut lines = text.split_inclusive(|&byte| byte == b'\n').skip(usize::from(round > 0));
                 Ok(lines.try_for_each(|line| out.write_all(line))?)
             }
-            Format::Table if has_gpus => {
+            Format::Table => {
                 let clear = if !is_last && std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
-                Ok(write!(out, "{clear}{}", table(&now))?)
+                let width = render::terminal_width(std::io::stdout());
+                let watched = now.watched.iter().map(|status| render::watch::status(status, width));
+                let parts = Vec::from_iter(has_gpus.then(|| table(&now)).into_iter().chain(watched));
+                Ok(write!(out, "{clear}{}", parts.join("\n"))?)
             }
-            Format::Table => Ok(()),
         })?;
         if is_last {
             break;

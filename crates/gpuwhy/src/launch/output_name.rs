@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail};
 
 pub const EXTENSION: &str = ".gpuwhy";
 
-/// Expands `%p`, `%h`, `%q{VAR}` and `%%`, and adds the extension.
-pub fn expand(pattern: &str, variable: impl Fn(&str) -> Option<String>) -> Result<PathBuf> {
+/// Expands `%p`, `%h`, `%q{VAR}` and `%%`.
+pub fn with_codes(pattern: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String> {
     let (mut name, mut rest) = (String::new(), pattern);
     while let Some((before, after)) = rest.split_once('%') {
         let (value, length) = match after.as_bytes() {
@@ -27,7 +27,12 @@ pub fn expand(pattern: &str, variable: impl Fn(&str) -> Option<String>) -> Resul
         name += &format!("{before}{value}");
         rest = &after[length..];
     }
-    name += rest;
+    Ok(name + rest)
+}
+
+/// The same for a recording, which gets its extension.
+pub fn expand(pattern: &str, variable: impl Fn(&str) -> Option<String>) -> Result<PathBuf> {
+    let name = with_codes(pattern, variable)?;
     if name.is_empty() || name.ends_with('/') {
         bail!("-o needs a file name, such as {name}run{EXTENSION}");
     }

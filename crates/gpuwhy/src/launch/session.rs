@@ -53,19 +53,23 @@ fn obstacle(path: &Path, error: io::Error) -> Obstacle {
     if is_full { Obstacle::Machine(error) } else { Obstacle::Usage(error) }
 }
 
-/// Starts the program, under the session if there is one. If it cannot be started, gpuwhy exits as a shell would.
+/// Starts the program, under the session if there is one.
 pub fn spawn(session: &mut Option<Session>, command: &mut Command) -> child::Running {
     session.iter().for_each(|session| inject(command, &session.settings, &session.library));
+    let running = start(command, || session.take().into_iter().for_each(Session::abandon));
+    // The program is recorded even if gpuwhy is killed.
+    session.iter().for_each(|session| drop(session.destination.claim.share_with(&[running.pid()])));
+    running
+}
+
+/// If the program cannot be started, gpuwhy calls `tidy` and exits as a shell would.
+pub fn start(command: &mut Command, tidy: impl FnOnce()) -> child::Running {
     let failure = match child::spawn(command) {
-        Ok(Ok(running)) => {
-            // The program is recorded even if gpuwhy is killed.
-            session.iter().for_each(|session| drop(session.destination.claim.share_with(&[running.pid()])));
-            return running;
-        }
+        Ok(Ok(running)) => return running,
         Ok(Err(error)) => Ok(error),
         Err(signal) => Err(signal),
     };
-    session.take().into_iter().for_each(Session::abandon);
+    tidy();
     let error = failure.unwrap_or_else(|signal| signals::die_by(signal));
     render::say(format_args!("cannot run {}: {error}", command_line::of([command.get_program()])));
     std::process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
@@ -85,7 +89,7 @@ impl Session {
         };
         let destination = destination.map_err(|error| obstacle(&path, error))?;
         let folder = destination.folder.clone();
-        let registry_entry = registry::register(library.parent().unwrap_or(&library), &folder);
+        let registry_entry = registry::register(registry::RUNS, library.parent().unwrap_or(&library), &folder);
         let is_timed = settings.cuda && settings.check.is_none();
         let tracing_cost = is_timed.then(|| calibration::tracing_cost(&library, settings.cupti.as_deref())).flatten();
         let started_ns = now_ns();

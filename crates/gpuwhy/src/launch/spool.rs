@@ -14,6 +14,10 @@ use gpuwhy_capture::protocol::part::{PartFile, STACKS_EXTENSION};
 use gpuwhy_capture::protocol::spool;
 use rustc_hash::FxHashMap;
 
+/// Half a million stack frames and graph nodes, after which older ones go.
+const MOST_BATCHES: usize = 16;
+const MOST_LABELS: usize = 1 << 15;
+
 #[derive(Default)]
 struct Lasting {
     properties: BTreeMap<(Option<u32>, String), String>,
@@ -27,6 +31,10 @@ impl Lasting {
     fn keep(&mut self, batch: &Batch) {
         let text = |text| batch.text(text).to_owned();
         self.properties.extend(batch.properties.iter().map(|row| ((row.device, text(row.key)), text(row.value))));
+        if self.labels.len() > MOST_LABELS {
+            // A server may start a thread for each request.
+            self.labels.retain(|(kind, ..), _| *kind != LabelKind::Thread);
+        }
         self.labels.extend(batch.labels.iter().map(|row| ((row.kind, row.device, row.id), text(row.name))));
         let notes = batch.notes.iter().filter(|row| batch.text(row.kind) == keys::note::NO_PYTHON_STACKS);
         self.notes.extend(notes.map(|row| (text(row.kind), text(row.message))));
@@ -40,15 +48,17 @@ impl Lasting {
         rows.batch.graph_nodes.extend(batch.graph_nodes.iter().map(|&row| GraphNodeRow { correlation: 0, ..row }));
         if rows.is_full() {
             self.full.push(rows.take());
+            // The first has the frames of the program's main loop, which stay in use.
+            self.full.drain(1..self.full.len().saturating_sub(MOST_BATCHES).max(1));
         }
     }
 
-    fn write(&self, mut append: impl FnMut(&Batch) -> io::Result<()>) -> io::Result<()> {
+    fn batches(&self) -> impl Iterator<Item = Batch> {
         let mut rows = BatchBuilder::default();
         self.properties.iter().for_each(|((device, key), value)| rows.property(*device, key, value));
         self.labels.iter().for_each(|(&(kind, device, id), name)| rows.label(kind, device, id, name));
         self.notes.iter().for_each(|(kind, message)| rows.note(kind, 1, message));
-        [&rows.batch].into_iter().chain(&self.full).chain([&self.filling.batch]).try_for_each(&mut append)
+        std::iter::once(rows.batch).chain(self.full.iter().chain([&self.filling.batch]).cloned())
     }
 }
 
@@ -86,6 +96,24 @@ impl Spool {
     pub fn drop_frame(&mut self, source: &str, batch: &Batch) {
         self.sources.get_mut(source).into_iter().for_each(|source| source.lasting.keep(batch));
     }
+
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.sources.keys().map(String::as_str)
+    }
+
+    /// What the source has said only once, in the frames that have been dropped.
+    pub fn lasting(&self, source: &str) -> impl Iterator<Item = Batch> {
+        self.sources.get(source).into_iter().flat_map(|source| source.lasting.batches())
+    }
+
+    pub fn property(&self, source: &str, device: Option<u32>, key: &str) -> Option<&str> {
+        self.sources.get(source)?.lasting.properties.get(&(device, key.to_owned())).map(String::as_str)
+    }
+
+    /// For one whose process has ended.
+    pub fn forget(&mut self, source: &str) {
+        self.sources.remove(source);
+    }
 }
 
 /// The parts of one recording, which has the frames after those that have been dropped.
@@ -113,8 +141,8 @@ impl Cut {
             .parts
             .entry(source.to_owned())
             .or_insert_with(|| [PartFile::new(&self.folder), PartFile::with_extension(&self.folder, STACKS_EXTENSION)]);
-        if let Some(source) = spool.sources.get(source).filter(|_| is_new) {
-            source.lasting.write(|batch| append(parts, batch))?;
+        if is_new {
+            spool.lasting(source).try_for_each(|batch| append(parts, &batch))?;
         }
         append(parts, batch)
     }

@@ -13,6 +13,7 @@ pub mod stats;
 pub mod steps;
 pub mod table;
 pub mod text;
+pub mod watch;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 

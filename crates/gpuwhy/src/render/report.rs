@@ -39,6 +39,10 @@ pub fn page(report: &Report, width: Option<usize>, full_names: bool) -> String {
         summary.warnings.iter().for_each(|warning| page.paragraph("Warning", &warning.message));
         return page.text;
     }
+    if let Some(watched) = &report.watch {
+        super::watch::described(watched).iter().for_each(|(label, texts)| page.paragraph(label, &texts.join(" ")));
+        page.text += "\n";
+    }
     if !summary.gpus.is_empty() {
         page.unlabelled(&headline(report));
         page.text += "\n";

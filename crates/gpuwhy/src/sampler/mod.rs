@@ -28,6 +28,7 @@ use crate::isolated::{Died, Isolated, Unless};
 use gauges::Gauges;
 
 const GAUGE_INTERVAL: Duration = Duration::from_millis(100);
+const WATCHED_GAUGE_INTERVAL: Duration = Duration::from_millis(250);
 const WRITE_INTERVAL: Duration = Duration::from_millis(500);
 /// A driver that hangs must not keep the run from ending.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -119,11 +120,14 @@ fn watch(settings: &Settings, program: u32, wants_gauges: bool, mut stopped: &Un
                     .into_iter()
                     .for_each(|(metric, value)| output.sample(device, metric, (reading.time_ns, 0), value));
             }
-            output.write(false)?;
+            // A program that is watched outlasts a full disk.
+            output.write(false).or_else(|error| if settings.is_watch() { Ok(()) } else { Err(error) })?;
         }
-        bystanders.look(program);
-        stopped
-            .set_read_timeout(Some(GAUGE_INTERVAL.saturating_sub(started.elapsed()).max(Duration::from_millis(1))))?;
+        let interval = if settings.is_watch() { WATCHED_GAUGE_INTERVAL } else { GAUGE_INTERVAL };
+        if !settings.is_watch() {
+            bystanders.look(program);
+        }
+        stopped.set_read_timeout(Some(interval.saturating_sub(started.elapsed()).max(Duration::from_millis(1))))?;
         if stopped.read(&mut [0]).is_ok() {
             bystanders.write(Path::new(&settings.folder))?;
             return if has_gpus { output.write(true) } else { Ok(()) };

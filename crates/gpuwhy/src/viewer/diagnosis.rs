@@ -29,6 +29,8 @@ pub struct Diagnosis {
     step_list: StepList,
     /// The terminal's lines on the kinds of step, the slow steps and the start-up.
     step_lines: Vec<render::steps::Line>,
+    /// And those on why `gpuwhy watch` saved it.
+    watch_lines: Vec<render::steps::Line>,
     /// By finding: its ranks as the terminal writes them.
     finding_ranks: Vec<String>,
     /// By error: the terminal's lines on what held the memory, if it ran out.
@@ -80,6 +82,7 @@ pub fn diagnose(scope: &Scope, timeline: &Timeline) -> Diagnosis {
         transfers,
         step_list,
         step_lines: render::steps::described(found),
+        watch_lines: report.watch.iter().flat_map(render::watch::described).collect(),
         finding_ranks: found.findings.iter().map(|finding| runs_of(&finding.ranks)).collect(),
         memory_lines: (report.errors.iter())
             .map(|error| error.memory.as_ref().map(render::memory::paragraphs).unwrap_or_default())

@@ -36,4 +36,5 @@ mod stats;
 mod stream_order;
 mod view;
 mod vulkan;
+mod watch;
 mod when_to_record;

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 const GPUWHY: &str = env!("CARGO_BIN_EXE_gpuwhy");
 
-/// Holds `program`, `origins`, `checked`, `signals`, `driver/libcuda.so.1` and a `toolkit`.
+/// Holds `program`, `origins`, `checked`, `served`, `signals`, `driver/libcuda.so.1` and a `toolkit`.
 pub fn stand_in() -> &'static Path {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
     BUILT.get_or_init(|| {
@@ -46,6 +46,7 @@ pub fn stand_in() -> &'static Path {
         let [nccl, profiler] = ["nccl.c", "profiler.c"].map(|file| source.join(file).display().to_string());
         compile("program.c", "program", &[&nccl, &profiler, &driver, &search, "-Wl,-z,now,-z,relro"]);
         compile("origins.c", "origins", &[&driver, &search, "-g", "-O2"]);
+        compile("served.c", "served", &[&driver, &search, "-g"]);
         compile("signals.c", "signals", &[]);
         built
     })
@@ -207,7 +208,12 @@ impl Run {
 
     /// Lets the program past a `read` step.
     pub fn proceed(&mut self) {
-        std::io::Write::write_all(self.child.as_mut().unwrap().stdin.as_mut().unwrap(), b"\n").unwrap();
+        self.tell("");
+    }
+
+    pub fn tell(&mut self, line: &str) {
+        let input = self.child.as_mut().unwrap().stdin.as_mut().unwrap();
+        std::io::Write::write_all(input, format!("{line}\n").as_bytes()).unwrap();
     }
 
     /// Waits for the launcher, and for every process that shares its stderr.

@@ -43,7 +43,7 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 // The unversioned interface serves the first.
 static Client clients[2];
-static int interface, allows_several;
+static int interface, allows_several, has_traced_graph;
 static uint8_t attributes[16];
 static uint64_t (*clock_of_calls)(void) = stand_in_now;
 
@@ -118,6 +118,7 @@ static void on_work(Work work) {
   pthread_mutex_lock(&lock);
   EACH(client) {
     if (client->kinds[work.kind == PEER_COPY ? COPY : work.kind]) add_record(client, work);
+    has_traced_graph |= work.graph && client->kinds[KERNEL];
     // CUPTI 13.0 makes a graph fault where both kinds of copy are on.
     if (work.graph && client->kinds[COPY] && client->kinds[PEER_COPY]) fault();
   }
@@ -145,6 +146,8 @@ static void on_resource(int id, uint64_t node, uint64_t original_node) {
 static void finalize(void) {
   pthread_mutex_lock(&lock);
   memset(clients, 0, sizeof clients), interface = allows_several = 0, stand_in_correlations = 0;
+  // In CUPTI 13.0, a graph that has been traced faults after this.
+  stand_in_listener = NULL, stand_in_are_graphs_broken = has_traced_graph;
   pthread_mutex_unlock(&lock);
 }
 

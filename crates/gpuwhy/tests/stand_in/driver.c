@@ -16,6 +16,7 @@ enum { OUT_OF_MEMORY = 2, STREAMS = 64, DEFAULT_STREAM = 7, NO_DEVICE = 100, ILL
 Listener* stand_in_listener;
 static _Atomic uint64_t busy_until[STREAMS];
 _Atomic uint32_t stand_in_correlations;
+int stand_in_are_graphs_broken;
 static int sticky_error;
 static uint32_t captured_nodes;
 
@@ -34,9 +35,9 @@ int cuInit(unsigned flags) {
 }
 
 int cuDriverGetVersion(int* version) {
-  int result = 0;
+  int result = 0, correlation = stand_in_listener ? ++stand_in_correlations : 0;
   for (int is_exit = 0; is_exit < 2 && stand_in_listener; is_exit++)
-    stand_in_listener->call(DRIVER, "cuDriverGetVersion", is_exit, &version, &result, NULL, 0);
+    stand_in_listener->call(DRIVER, "cuDriverGetVersion", is_exit, &version, &result, NULL, correlation);
   return *version = 13000, 0;
 }
 
@@ -68,7 +69,7 @@ static void report(Call* call, int domain, int is_exit) {
 }
 
 static void enter(Call* call) {
-  call->correlation = ++stand_in_correlations;
+  call->correlation = stand_in_listener ? ++stand_in_correlations : 0;
   report(call, RUNTIME, 0);
   report(call, DRIVER, 0);
 }
@@ -112,6 +113,7 @@ void instantiate_graph(void) {
 
 void launch_graph(int nodes, uint64_t last_node_ns, size_t stream) {
   Call call = {"cudaGraphLaunch_v10000", "cuGraphLaunch", .arguments = {[1] = stream}};
+  if (stand_in_are_graphs_broken) fault();
   enter(&call);
   for (int node = 0; node < nodes; node++)
     submit(&call, (Work){KERNEL, .name = "node", .graph = 2, .node = node}, node + 1 < nodes ? 100 : last_node_ns, stream);
@@ -233,4 +235,22 @@ int cuModuleGetFunction(void** function, size_t module, const char* name) {
 int cuLaunchKernel(void (*function)(unsigned, unsigned, void*), unsigned x, unsigned y, unsigned z, unsigned threads_x,
                    unsigned threads_y, unsigned threads_z, unsigned shared, size_t stream, void** arguments, void* extra) {
   return function(x, y, arguments[0]), 0;
+}
+
+// What `gpuwhy watch` hooks and asks. As in the real driver, a look-up need not give the exported function.
+static int launch_configured(const unsigned* grid, Kernel* kernel) { return launch(kernel->name, kernel->duration_ns, 0), 0; }
+static int replay(size_t graph, size_t stream) { return launch_graph(graph, 100, stream), 0; }
+static int wait_for_stream(size_t stream) { return synchronize(); }
+int cuLaunchKernelEx(const unsigned* grid, Kernel* kernel) { return launch_configured(grid, kernel); }
+int cuStreamSynchronize(size_t stream) { return wait_for_stream(stream); }
+int cuFuncGetName(const char** name, Kernel* kernel) { return *name = kernel->name, 0; }
+int cuCtxGetDevice(int* device) { return *device = 0, 0; }
+int cuGraphGetNodes(size_t graph, void* nodes, size_t* count) { return *count = graph, 0; }
+
+int cuGetProcAddress_v2(const char* name, void** function, int version, uint64_t flags, void* status) {
+  const char* names[] = {"cuLaunchKernelEx", "cuGraphLaunch", "cuStreamSynchronize", "cuMemAlloc"};
+  void* functions[] = {launch_configured, replay, wait_for_stream, cuMemAlloc_v2};
+  for (int index = 0; index < 4; index++)
+    if (!strcmp(name, names[index])) return *function = functions[index], 0;
+  return *function = NULL, 0;
 }

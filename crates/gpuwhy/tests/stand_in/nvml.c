@@ -23,6 +23,13 @@ int nvmlDeviceGetMemoryInfo(size_t gpu, uint64_t* memory) { return NOT_SUPPORTED
 
 // Each process is its id, its bytes and a word for MIG.
 int nvmlDeviceGetComputeRunningProcesses_v3(size_t gpu, unsigned* count, uint64_t (*processes)[3]) {
+  enum { INSUFFICIENT_SIZE = 7 };
+  // STAND_IN_PROCESSES names a file that holds their number.
+  FILE* listed = *count ? NULL : fopen(getenv("STAND_IN_PROCESSES") ?: "", "r");
+  if (listed) {
+    int has_number = fscanf(listed, "%u", count) == 1;
+    return fclose(listed), has_number ? INSUFFICIENT_SIZE : NOT_SUPPORTED;
+  }
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   if (!driver || *count < 2) return NOT_SUPPORTED;
   processes[0][0] = 1, processes[0][1] = 1, processes[1][0] = getpid();

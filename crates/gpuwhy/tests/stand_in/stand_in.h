@@ -17,6 +17,12 @@ typedef struct {
   uint32_t stream, correlation, graph, node, copies, is_download;
 } Work;
 
+// What a kernel's handle points at.
+typedef struct {
+  const char* name;
+  uint64_t duration_ns;
+} Kernel;
+
 // How CUPTI hears from the driver.
 typedef struct {
   void (*call)(int domain, const char* name, int is_exit, const void* arguments, int* result, const char* symbol,
@@ -29,6 +35,7 @@ typedef struct {
 extern Listener* stand_in_listener;
 // They start again when CUPTI is finalised.
 extern _Atomic uint32_t stand_in_correlations;
+extern int stand_in_are_graphs_broken;
 uint64_t stand_in_now(void);
 
 // What the test program calls in place of the CUDA runtime. A stream or an event is a small number.

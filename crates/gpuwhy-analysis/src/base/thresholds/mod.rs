@@ -11,3 +11,4 @@ pub mod ranks;
 pub mod replay;
 pub mod steps;
 pub mod trust;
+pub mod watch;

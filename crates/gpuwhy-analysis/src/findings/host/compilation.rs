@@ -86,17 +86,8 @@ fn find(context: &Context) -> Vec<Candidate> {
     if compiler <= Compiler::Runtime && is_for_cudnn(context, &stalls) {
         compiler = Compiler::Cudnn;
     }
-    let doing = match compiler {
-        Compiler::ModuleLoading => "the host prepares and loads GPU code",
-        Compiler::Runtime if context.audience().is_amd => "hipRTC compiles a kernel",
-        Compiler::Runtime => "NVRTC compiles a kernel",
-        Compiler::Cudnn => "cuDNN builds a plan and its kernel",
-        Compiler::Numba => "Numba compiles a kernel",
-        Compiler::Triton => "Triton compiles a kernel",
-        Compiler::Xla => "JAX traces and XLA compiles",
-        Compiler::TorchCompile => "torch.compile compiles",
-        Compiler::Autotuning => "kernels are compiled and timed against each other",
-    };
+    let is_hip = compiler == Compiler::Runtime && context.audience().is_amd;
+    let doing = if is_hip { "hipRTC compiles a kernel" } else { compiler.doing() };
     let is_timed = stalls.calls.iter().any(|(_, activity)| *activity == Activity::Compilation(Compiler::Autotuning));
     let (doing, compiler) = match compiler == Compiler::Cudnn && is_timed {
         true => ("cuDNN builds plans and times them against each other", Compiler::Autotuning),

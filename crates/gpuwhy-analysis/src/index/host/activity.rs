@@ -35,6 +35,21 @@ pub enum Compiler {
     Autotuning,
 }
 
+impl Compiler {
+    pub fn doing(self) -> &'static str {
+        match self {
+            Compiler::ModuleLoading => "the host prepares and loads GPU code",
+            Compiler::Runtime => "NVRTC compiles a kernel",
+            Compiler::Cudnn => "cuDNN builds a plan and its kernel",
+            Compiler::Numba => "Numba compiles a kernel",
+            Compiler::Triton => "Triton compiles a kernel",
+            Compiler::Xla => "JAX traces and XLA compiles",
+            Compiler::TorchCompile => "torch.compile compiles",
+            Compiler::Autotuning => "kernels are compiled and timed against each other",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Loader {
     /// The program's own code builds what it uploads next.

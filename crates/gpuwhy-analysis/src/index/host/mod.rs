@@ -127,6 +127,7 @@ impl HostIndex {
             state: InterpreterState::Unknown,
             holder_tid: None,
             holder_stack: None,
+            is_asleep: false,
         };
         // The samples of the gaps know more than the steady ones, but have no native stacks beside those.
         let is_wanted =

@@ -293,7 +293,7 @@ fn allocation(cuda: &Cuda, record: AllocationRecord) -> AllocationRow {
     }
 }
 
-fn describe_devices(rows: &mut BatchBuilder) {
+pub fn describe_devices(rows: &mut BatchBuilder) {
     let Ok(driver) = Driver::open() else { return };
     if let Some((major, minor)) = driver.cuda_version() {
         rows.property(None, "driver_cuda_version", &format!("{major}.{minor}"));

@@ -49,6 +49,7 @@ pub struct Api {
     /// It asks for as many bytes as its second argument says.
     pub takes_size: bool,
     pub capture: Option<Capture>,
+    pub is_of_graphs: bool,
 }
 
 /// What a call does to the capture of a graph on the stream that is its first argument.
@@ -99,6 +100,7 @@ impl Api {
             order,
             per_thread_stream,
             allocates_managed: verb.ends_with("Managed"),
+            is_of_graphs: verb.starts_with("Graph") || verb.contains("apture"),
             // The first form of that call has a 32-bit size.
             takes_size: takes_size(verb) && listed != "cuMemAlloc",
             capture: [("StreamBegin", Capture::Begins), ("StreamEnd", Capture::Ends)]

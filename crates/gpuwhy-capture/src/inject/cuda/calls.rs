@@ -9,17 +9,15 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::api::{Api, Capture, Role, StreamArgument};
 use super::handles::{LEGACY_STREAM, PER_THREAD_STREAM};
-use super::{Cuda, failed_allocations, graph_nodes, orders};
-use crate::format::{AllocationRow, CallClass, keys};
+use super::{Cuda, failed_allocations, faults, graph_nodes, orders};
+use crate::format::{AllocationRow, CallClass};
 use crate::inject::recorder::Recorder;
 use crate::inject::recorder::calls::{CallTracker, DeviceStream, HostCall};
 use crate::inject::recorder::stacks::Stack;
 use crate::inject::recorder::thread_log::ThisThread;
-use crate::inject::recorder::writer::Occasion;
 use crate::inject::{guard, lock};
 use crate::now_ns;
 use crate::nvidia::cupti::{self, CallData, ModuleData, ResourceData, later};
-use crate::nvidia::faults::fault_of;
 use crate::protocol::settings::CaptureRange;
 use crate::text;
 
@@ -142,15 +140,19 @@ fn on_other_call(recorder: &'static Recorder, cuda: &Cuda, api: &'static Api, is
             if api.allocates_managed && is_driver && is_entry {
                 cuda.trace_migrations(recorder);
             }
+            if api.is_of_graphs && is_driver && is_entry {
+                cuda.has_met_graphs.store(true, Relaxed);
+            }
             if let Some(profiler) = cuda.profiler.as_ref().filter(|_| is_driver && is_entry) {
                 profiler.before_call(api);
             }
-            let counts_captures = cuda.profiler.is_some() || recorder.settings.capture_range == CaptureRange::Package;
-            if let Some(capture) = api.capture.filter(|_| is_driver && counts_captures) {
+            if let Some((profiler, capture)) = cuda.profiler.as_ref().zip(api.capture).filter(|_| is_driver) {
                 // SAFETY: such a call takes its stream first.
                 let stream = explicit_stream(api, unsafe { argument(data, 0) });
                 cuda.captures.around(capture, stream, (!is_entry).then_some(has_succeeded));
-                cuda.profiler.iter().filter(|_| is_entry).for_each(|profiler| profiler.rest());
+                if is_entry {
+                    profiler.rest();
+                }
             }
             if matches!(api.capture, Some(Capture::Begins)) && has_succeeded {
                 recorder.describing.begin(recorder);
@@ -172,7 +174,7 @@ fn on_other_call(recorder: &'static Recorder, cuda: &Cuda, api: &'static Api, is
                 recorder.mailbox.wake();
             }
         }
-        Role::GetVersion if is_driver && !is_entry => cuda.finalize_if_asked(),
+        Role::GetVersion if is_driver && !is_entry => cuda.on_version_call(data.correlation()),
         Role::CreateStream if has_succeeded => {
             const NON_BLOCKING: u32 = 1;
             // SAFETY: both calls take the stream's flags second.
@@ -324,7 +326,6 @@ fn leave<const IS_LAUNCH: bool>(
     true
 }
 
-/// Programs often abort straight after a fault, so the evidence is written before they hear of it.
 #[cold]
 fn on_error(recorder: &'static Recorder, cuda: &Cuda, api: &Api, data: CallData) {
     let code = result(data);
@@ -340,10 +341,5 @@ fn on_error(recorder: &'static Recorder, cuda: &Cuda, api: &Api, data: CallData)
         };
         failed_allocations::record(recorder, row);
     }
-    let Some(fault) = fault_of(code) else { return };
-    if !cuda.has_faulted.swap(true, Relaxed) {
-        let message = format!("the GPU faulted: {} reported {fault} (error {code})", api.function.name);
-        lock(&recorder.facts).note(keys::note::GPU_FAULT, 1, &message);
-        recorder.mailbox.write_now(Occasion::Flush);
-    }
+    faults::note(recorder, &api.function.name, code);
 }

@@ -20,10 +20,6 @@ impl Captures {
         self.0.load(SeqCst) > 0
     }
 
-    pub fn forget(&self) {
-        self.0.store(0, SeqCst);
-    }
-
     /// Call it on both sides of the driver's call. `has_succeeded` is `None` before it.
     pub fn around(&self, capture: Capture, stream: usize, has_succeeded: Option<bool>) {
         let has_ended = match (capture, has_succeeded) {

@@ -179,6 +179,10 @@ unsafe fn answer(recorder: &'static Recorder, cuda: &Cuda, hook: usize, argument
         return Some(0);
     }
     let mut handover = lock(&cuda.handover);
+    if request == Finalize && handover.deferred.is_none() && cuda.has_met_graphs.load(SeqCst) {
+        // It would make the graphs that we have traced fault.
+        return Some(0);
+    }
     let is_alone = handover.deferred.as_ref()?.is_empty() && handover.kinds.is_empty();
     let needs_reset = match request {
         GetAttributeV2 if second as u32 == later::SHARING_STATE && fourth != 0 => {

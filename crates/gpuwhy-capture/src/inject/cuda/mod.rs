@@ -9,6 +9,7 @@ mod buffers;
 mod calls;
 mod captures;
 pub(super) mod failed_allocations;
+pub(super) mod faults;
 mod graph_nodes;
 mod guest;
 mod handles;
@@ -25,7 +26,7 @@ mod subscription;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::lock;
 use super::recorder::Recorder;
@@ -40,6 +41,7 @@ use crate::nvidia::cupti::{self, later};
 use crate::nvidia::driver::fetch;
 use crate::nvidia::locate;
 use activity::Collector;
+pub(super) use activity::describe_devices;
 use api::{Api, ApiTable};
 use buffers::BufferPool;
 use handles::Handles;
@@ -83,7 +85,9 @@ pub struct Cuda {
     dropped_before_detaching: AtomicU64,
     has_context: AtomicBool,
     traces_migrations: AtomicBool,
-    has_faulted: AtomicBool,
+    has_met_graphs: AtomicBool,
+    /// That of the call in which we last finalized CUPTI.
+    last_correlation: AtomicU32,
 }
 
 /// Finds CUPTI and starts tracing, or stops the recording with the reason.
@@ -98,7 +102,7 @@ pub fn attach(recorder: &'static Recorder) {
     }
 }
 
-pub fn subscribe(recorder: &'static Recorder) -> Result<(), String> {
+fn subscribe(recorder: &'static Recorder) -> Result<(), String> {
     recorder.describe_process();
     let candidates = match &recorder.settings.cupti {
         Some(path) => vec![path.clone()],
@@ -150,7 +154,8 @@ fn start(recorder: &'static Recorder, path: &Path, subscription: Subscription) {
         dropped_before_detaching: 0.into(),
         has_context: false.into(),
         traces_migrations: false.into(),
-        has_faulted: false.into(),
+        has_met_graphs: false.into(),
+        last_correlation: 0.into(),
         subscription,
     });
     {

@@ -7,6 +7,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::base::modules::{self, Module};
+use crate::inject::memory::{Checked, Direct, Memory};
 
 #[repr(C)]
 struct Relocation {
@@ -61,6 +62,50 @@ pub unsafe fn functions(hooks: &[(&CStr, usize, usize)]) {
         hooks.iter().for_each(|&(_, address, hook)| export(address, hook));
         redirect_all_imports(ANY_MODULE, hook_of);
     }
+}
+
+/// Puts each pair's hook in place of its function in every variable that holds that, and had no value to begin with.
+/// Ours are left alone, as are those of the modules whose files' names begin as one of `left_alone`.
+///
+/// # Safety
+/// Each hook must have the signature of its function.
+pub unsafe fn variables(pairs: &[(usize, usize)], left_alone: &[&str]) {
+    /// A program's own arrays may take gigabytes, and libraries' variables lie before or after those.
+    const FROM_EACH_END: usize = 16 << 20;
+    const PAGE: usize = 4096;
+    let (ours, checked) = (imports as *const () as usize, Checked::new());
+    let (lowest, highest) = pairs.iter().fold((usize::MAX, 0), |(low, high), pair| (low.min(pair.0), high.max(pair.0)));
+    let search = |start: usize, end: usize| {
+        let mut copy = [0; PAGE];
+        let copy = &mut copy[..end - start];
+        // A page that the program has protected stays zero here.
+        let _ = match checked {
+            Some(memory) => memory.copy(start, copy),
+            // SAFETY: the module is loaded.
+            None => unsafe { Direct::new() }.copy(start, copy),
+        };
+        let words = copy.as_chunks().0.iter().map(|word| usize::from_ne_bytes(*word)).zip((start..).step_by(8));
+        for (word, place) in words.filter(|(word, _)| (lowest..=highest).contains(word)) {
+            let Some(&(function, hook)) = pairs.iter().find(|pair| pair.0 == word) else { continue };
+            // SAFETY: the place is aligned, and the program has written to it.
+            let variable = unsafe { AtomicUsize::from_ptr(place as *mut usize) };
+            let _ = variable.compare_exchange(function, hook, Ordering::SeqCst, Ordering::SeqCst);
+        }
+    };
+    modules::for_each(|module| {
+        let is_named = |name: &&str| modules::is_named(module.path, name);
+        if segment_at(module, ours, libc::PT_LOAD).is_some() || left_alone.iter().any(is_named) {
+            return;
+        }
+        for segment in module.segments.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W != 0) {
+            let at = |offset: u64| module.base.wrapping_add((segment.p_vaddr + offset) as usize);
+            let (start, end) = (at(segment.p_filesz).next_multiple_of(8), at(segment.p_memsz) & !7);
+            let pages = (start & !(PAGE - 1)..end).step_by(PAGE);
+            for page in pages.filter(|&page| page < start + FROM_EACH_END || page + FROM_EACH_END >= end) {
+                search(page.max(start), (page + PAGE).min(end).max(start));
+            }
+        }
+    });
 }
 
 /// The same for one entry of a table of virtual functions.

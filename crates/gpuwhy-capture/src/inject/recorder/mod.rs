@@ -18,7 +18,7 @@ pub mod thread_log;
 pub mod writer;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Mutex, Once, OnceLock};
 
 use rustc_hash::FxHashSet;
@@ -49,6 +49,9 @@ pub struct Recorder {
     pub mailbox: Mailbox,
     /// Rows too rare to need a fast path.
     pub facts: Mutex<BatchBuilder>,
+    pub has_faulted: AtomicBool,
+    /// What a framework's allocator has in use, by device. It is kept only under `gpuwhy watch`.
+    pub tensor_bytes: [AtomicU64; 16],
     names: Mutex<FxHashSet<&'static str>>,
     gate: Mutex<Gate>,
     recording: AtomicBool,
@@ -120,6 +123,8 @@ impl Recorder {
             started_ranges: Mutex::default(),
             mailbox: Mailbox::default(),
             facts: Mutex::default(),
+            has_faulted: false.into(),
+            tensor_bytes: Default::default(),
             names: Mutex::default(),
             gate: Mutex::new(Gate::new(settings, Order::read(&settings.folder))),
             recording: AtomicBool::new(false),
@@ -166,6 +171,11 @@ impl Recorder {
     #[inline]
     pub fn is_recording(&self) -> bool {
         self.recording.load(Relaxed)
+    }
+
+    /// Whether a request for memory that fails now is recorded.
+    pub fn hears_of_failures(&self) -> bool {
+        self.is_recording() || (self.settings.is_watch() && !self.is_stopped())
     }
 
     /// Unlike `!is_recording()`, this keeps its last value once the recording has ended.

@@ -4,12 +4,12 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::CStr;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI64, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use super::Recorder;
-use super::calls::{CallTracker, HostCall};
+use super::calls::{ApiFunction, CallTracker, HostCall};
 use super::ranges::Range;
 use super::stacks::ThreadStacks;
 use crate::format::{AllocationRow, LabelKind};
@@ -74,6 +74,30 @@ pub struct ThreadLog {
     pub python_state: AtomicUsize,
     /// When its last GPU call returned; 0 if it has made none.
     pub last_call_ns: AtomicI64,
+    /// The function that it is in, or null. It is kept only under `gpuwhy watch`.
+    call: AtomicPtr<ApiFunction>,
+}
+
+impl ThreadLog {
+    pub fn current_call(&self) -> Option<&'static ApiFunction> {
+        // SAFETY: only `enter_call` stores a pointer here, to a function that lasts.
+        unsafe { self.call.load(Acquire).as_ref() }
+    }
+
+    /// For the thread itself. Returns false, and changes nothing, if it is in a call already.
+    #[inline]
+    pub fn enter_call(&self, function: &'static ApiFunction) -> bool {
+        let is_outermost = self.call.load(Relaxed).is_null();
+        if is_outermost {
+            self.call.store(std::ptr::from_ref(function).cast_mut(), Release);
+        }
+        is_outermost
+    }
+
+    #[inline]
+    pub fn leave_call(&self) {
+        self.call.store(std::ptr::null_mut(), Release);
+    }
 }
 
 pub struct ThreadLogs {
@@ -167,6 +191,7 @@ impl ThisThread {
             log: Mutex::default(),
             python_state: recorder.stacks.python_state().into(),
             last_call_ns: 0.into(),
+            call: AtomicPtr::default(),
         });
         lock(&recorder.threads.logs).push(shared.clone());
         Box::new(ThisThread { recorder, shared, calls: CallTracker::default(), stacks: ThreadStacks::default() })

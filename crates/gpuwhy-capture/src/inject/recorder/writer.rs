@@ -122,14 +122,20 @@ impl Output {
         self.write(&batch);
     }
 
-    fn write(&mut self, batch: &Batch) {
+    /// As a frame of its own.
+    pub fn write(&mut self, batch: &Batch) {
         if self.failed || batch.rows() == 0 {
             return;
         }
         let Err(error) = self.part.append(batch) else { return };
+        let is_gone = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
+        if self.recorder.settings.is_watch() && !is_gone {
+            // A disk that is full now may have room again long before the program ends.
+            return self.recorder.threads.count_lost(batch.rows() as u64);
+        }
         self.failed = true;
         // The folder goes when `gpuwhy run` ends, which is no news to a process that outlives it.
-        if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) {
+        if is_gone {
             self.recorder.mailbox.exit.store(true, SeqCst);
             return;
         }
@@ -311,7 +317,10 @@ impl Writer {
     fn count_losses(&mut self) {
         let lost = self.recorder.threads.lost.swap(0, Relaxed);
         if lost > 0 {
-            let message = "records lost because the recorder's memory was full: {count}; raise --max-memory";
+            let message = match self.recorder.settings.is_watch() {
+                true => "records lost because the temporary folder or the recorder's memory was full: {count}",
+                false => "records lost because the recorder's memory was full: {count}; raise --max-memory",
+            };
             self.output.rows.note(note::RECORDS_LOST, lost, message);
         }
     }
@@ -321,7 +330,7 @@ impl Writer {
         self.output.write(&facts);
         let frames = self.recorder.stacks.take_new_frames();
         self.output.write(&frames);
-        if !self.output.failed && frames.rows() > 0 && !self.recorder.settings.is_spooled {
+        if !self.output.failed && frames.rows() > 0 && !self.recorder.settings.is_spooled() {
             // Without the copy, a reader on this machine looks the symbols up itself.
             let _ = self.stacks_copy.append(&frames);
         }

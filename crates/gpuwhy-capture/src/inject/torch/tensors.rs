@@ -117,6 +117,10 @@ unsafe extern "C-unwind" fn on_block(address: usize, bytes: i64, allocated: u64,
         if recorder.settings.check.is_some() {
             return check::tensors::block(address as u64, bytes);
         }
+        if recorder.settings.is_watch() {
+            let of_device = recorder.tensor_bytes.get(device.index as usize);
+            return of_device.into_iter().for_each(|bytes| bytes.store(allocated, Relaxed));
+        }
         let mut blocks = lock(BLOCKS.get_or_init(Mutex::default));
         // A free counts even during a pause, or its block would seem to live for ever.
         let is_wanted = match bytes {
@@ -153,7 +157,8 @@ fn log(recorder: &'static Recorder, row: AllocationRow) {
 
 unsafe extern "C-unwind" fn on_failure(bytes: i64, allocated: u64, reserved: u64, device: Device) {
     guard((), || {
-        if let Some(recorder) = Recorder::existing().filter(|it| it.is_recording() && it.settings.check.is_none()) {
+        if let Some(recorder) = Recorder::existing().filter(|it| it.hears_of_failures() && it.settings.check.is_none())
+        {
             failed_allocations::record(recorder, row(bytes, allocated, reserved, device));
         }
     });

@@ -80,7 +80,7 @@ fn why_nothing(trace: &Trace, settings: &Settings, args: &Args) -> String {
         CaptureRange::None if args.paused => {
             "the run was paused throughout; use `gpuwhy start` while it runs".to_owned()
         }
-        CaptureRange::None | CaptureRange::Package => {
+        CaptureRange::None | CaptureRange::Package | CaptureRange::Watch => {
             "the program did not use CUDA between --delay and the end of --duration".to_owned()
         }
     }

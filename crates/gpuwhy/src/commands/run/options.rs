@@ -215,7 +215,6 @@ impl Args {
         Ok(Settings {
             packages: toolkit::environment_packages(),
             folder: PathBuf::new(),
-            is_spooled: false,
             cupti: self.cupti.as_deref().map(resolve_cupti).transpose()?,
             cuda,
             nvtx,

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 
 use super::native::blocked_stack;
+use super::watched::Wakefulness;
 use super::{GAP_PERIOD_NS, Sampler, ThreadLog};
 use crate::format::{GapSampleRow, InterpreterState};
 use crate::inject::lock;
@@ -23,12 +24,14 @@ const LONGEST_PERIOD_NS: i64 = 4_000_000_000;
 const NATIVE_NS: (i64, i64) = (1_000_000, 200_000_000);
 /// Those interrupts slow a launch-bound program by several percent, and Python's stacks name a short gap without them.
 const NATIVE_BESIDE_PYTHON_NS: (i64, i64) = (2_000_000, 10_000_000);
+const NATIVE_WHILE_WATCHED_NS: (i64, i64) = (10_000_000, 10_000_000);
 
 #[derive(Clone, Copy, Default)]
 struct Watched {
     python_ns: i64,
     native_ns: i64,
     native_until_ns: i64,
+    wakefulness: Wakefulness,
 }
 
 #[derive(Default)]
@@ -54,7 +57,11 @@ impl Sampler {
     pub(super) fn sample_gaps(&mut self, threads: &[Arc<ThreadLog>], tick_ns: i64) {
         let interpreter = self.interpreter_lock(threads);
         let has_python = self.memory.is_some() && self.recorder.stacks.python().is_some();
-        let (native_from_ns, native_for_ns) = if has_python { NATIVE_BESIDE_PYTHON_NS } else { NATIVE_NS };
+        let (native_from_ns, native_for_ns) = match has_python {
+            _ if !self.recorder.is_recording() => NATIVE_WHILE_WATCHED_NS,
+            true => NATIVE_BESIDE_PYTHON_NS,
+            false => NATIVE_NS,
+        };
         self.gaps.threads.retain(|&tid, _| threads.iter().any(|log| log.tid == tid));
         for log in threads {
             let (last_call_ns, time_ns) = (log.last_call_ns.load(Relaxed), now_ns());
@@ -68,7 +75,9 @@ impl Sampler {
             if time_ns - watched.python_ns >= period_ns {
                 let since_ns = time_ns - std::mem::replace(&mut watched.python_ns, time_ns);
                 let period_ns = since_ns.min(period_ns + tick_ns) as u32;
-                let row = GapSampleRow { time_ns, thread: log.tid, period_ns, ..GapSampleRow::default() };
+                let is_asleep =
+                    self.recorder.settings.is_watch() && watched.wakefulness.has_slept(log.tid, last_call_ns);
+                let row = GapSampleRow { time_ns, thread: log.tid, period_ns, is_asleep, ..GapSampleRow::default() };
                 self.sample_python(row, log.python_state.load(Relaxed), is_silent, interpreter);
                 // A Python stack already shows where a thread sleeps.
                 let is_native = is_silent && self.recorder.stacks.python().is_none();
@@ -114,7 +123,8 @@ impl Sampler {
         }
         if is_silent || row.state != InterpreterState::Unknown {
             row.python_stack = self.python_stack(thread_state);
-            self.gap_rows.extend((row.python_stack != 0 || row.state != InterpreterState::Unknown).then_some(row));
+            let says_anything = row.python_stack != 0 || row.state != InterpreterState::Unknown || row.is_asleep;
+            self.gap_rows.extend(says_anything.then_some(row));
         }
     }
 

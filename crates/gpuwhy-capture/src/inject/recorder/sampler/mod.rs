@@ -7,6 +7,7 @@
 mod gaps;
 mod native;
 mod perf;
+mod watched;
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -73,9 +74,10 @@ impl Sampler {
             // On a busy machine this thread misses ticks, and a sample then stands for all the time since the last.
             let since_ns = now_ns() - last_ns;
             last_ns += since_ns;
-            if !recorder.is_recording() {
+            let is_watched = settings.is_watch() && !recorder.is_recording();
+            if !(recorder.is_recording() || (is_watched && watched::is_held_up(&recorder.threads.living()))) {
                 self.native.retain(|_| false);
-                std::thread::sleep(WHILE_PAUSED);
+                std::thread::sleep(if is_watched { watched::PERIOD } else { WHILE_PAUSED });
                 continue;
             }
             let (mut threads, since_ns) = (recorder.threads.living(), since_ns.clamp(0, LONGEST_PERIOD_NS));
