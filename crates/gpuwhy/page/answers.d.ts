@@ -876,6 +876,10 @@ causes: Array<CauseStyle>, critical_path: Array<[PathRow, CauseStyle]>, transfer
  */
 step_lines: Array<[string, Array<string>]>,
 /**
+ * And those on why `gpuwhy watch` saved it.
+ */
+watch_lines: Array<[string, Array<string>]>,
+/**
  * By finding: its ranks as the terminal writes them.
  */
 finding_ranks: Array<string>,
@@ -903,6 +907,10 @@ check: Check | null,
  * Of all that the filters select, warm-up included.
  */
 summary: Summary,
+/**
+ * Only for what `gpuwhy watch` has saved.
+ */
+watch: Watched | null,
 /**
  * The tables from here to `kernel_metrics` leave the warm-up out.
  */
@@ -1146,6 +1154,8 @@ achieved_bytes_per_s: number | null, link_bytes_per_s: number | null, link_perce
  */
 hidden_percent: number | null, };
 
+export type Trigger = "peer" | "snapshot" | "slowdown" | "slow_step" | "hang" | "killed" | "out_of_memory" | "fault";
+
 export type Trust = {
 /**
  * Records that the recorder had no room for. Other tools' files do not tell.
@@ -1210,3 +1220,25 @@ export type Verdict = "pass" | "regression" | "undecided";
 export type VerdictKind = "ranks" | "scaling";
 
 export type Warning = string;
+
+export type Watched = { trigger: Trigger,
+/**
+ * Of the process that the rest is about.
+ */
+rank: number | null,
+/**
+ * All that were kept, and those that set the trigger off.
+ */
+steps: number, slow_steps: number,
+/**
+ * The median of the slow steps, or of all where there are none.
+ */
+step_ns: number | null, usual_ns: number | null, cause: Cause | null,
+/**
+ * The user's line.
+ */
+source: string | null, message: string,
+/**
+ * The evidence that it lacks, in sentences.
+ */
+lacks: Array<string>, };
