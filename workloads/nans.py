@@ -95,7 +95,7 @@ def compiled_graph() -> None:
         return model(model(x.sqrt()).relu()).sum(-1).tanh()
 
     for step in range(1, STEPS + 1):
-        print(step, spread(batch(32, 64) - (step == BAD_STEP))[0].item())
+        print(step, spread(batch(32, 64) - float(step == BAD_STEP))[0].item())
 
 
 def graph() -> None:

@@ -1,4 +1,4 @@
-"""A server's loop: it waits for a request, reads its prompt, and makes tokens one by one.
+"""A server's loop: it waits for a request, reads its prompt, and makes tokens one by one for a batch that fills the GPU.
 
 Usage: serving.py SECONDS
 A quarter of the way through, a full garbage collection runs. Halfway, a request of a new size makes torch.compile
@@ -12,15 +12,15 @@ import time
 
 import torch
 
-VOCABULARY, WIDTH = 32000, 768
+VOCABULARY, WIDTH, BATCH = 32000, 4096, 2048
 PROMPT_LENGTHS = [64, 128, 256]
 
 
 class Model(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        layer = torch.nn.TransformerEncoderLayer(WIDTH, 12, 3072, dropout=0.0, batch_first=True)
-        self.embed, self.layers = torch.nn.Embedding(VOCABULARY, WIDTH), torch.nn.TransformerEncoder(layer, 12)
+        layer = torch.nn.TransformerEncoderLayer(WIDTH, 32, 4 * WIDTH, dropout=0.0, batch_first=True)
+        self.embed, self.layers = torch.nn.Embedding(VOCABULARY, WIDTH), torch.nn.TransformerEncoder(layer, 6)
         self.head = torch.nn.Linear(WIDTH, VOCABULARY)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -39,8 +39,8 @@ def answer(model: Model, prompt_length: int, new_tokens: int, rules: int = 2) ->
     penalties = torch.rand(rules, VOCABULARY, device="cuda")
     for _ in range(new_tokens):
         scores = penalise(model(tokens), penalties)  # compiles
-        tokens = scores.argmax(-1, keepdim=True)
-        tokens.item()  # waits
+        tokens = scores.argmax(-1, keepdim=True).expand(BATCH, 1).contiguous()
+        tokens[0].item()  # waits
 
 
 def main() -> None:

@@ -6,13 +6,18 @@ use crate::sandbox::{Sandbox, assert_has, column, stand_in, text};
 
 const SHARING_CUPTI: &str = "130300";
 
-/// The program's output, gpuwhy's messages, and the kernels that gpuwhy recorded.
-fn record(cupti_version: &str, steps: &str) -> (String, Vec<String>, Value) {
-    let sandbox = Sandbox::new();
+fn run(sandbox: &Sandbox, cupti_version: &str, steps: &str) -> std::process::Output {
     let libraries = std::env::join_paths(["toolkit/lib64", "driver"].map(|folder| stand_in().join(folder))).unwrap();
     let mut run = sandbox.run("-o out", steps);
     let output = run.env("STAND_IN_CUPTI_VERSION", cupti_version).env("LD_LIBRARY_PATH", libraries).output().unwrap();
     assert!(output.status.success(), "{output:?}");
+    output
+}
+
+/// The program's output, gpuwhy's messages, and the kernels that gpuwhy recorded.
+fn record(cupti_version: &str, steps: &str) -> (String, Vec<String>, Value) {
+    let sandbox = Sandbox::new();
+    let output = run(&sandbox, cupti_version, steps);
     let messages = text(&output.stderr).lines().filter(|line| line.starts_with("gpuwhy:")).map(str::to_owned);
     let work = sandbox.stats("trace");
     for row in work.as_array().unwrap() {
@@ -60,6 +65,13 @@ fn where_cupti_allows_several_subscribers_both_record_whichever_comes_first() {
         assert_eq!((&*output, messages), ("0 calls, 0 off its clock, 2 kernels\n", vec![]));
         assert_eq!(kernels, json!(["a", "b", "b", "c"][1 - before..]));
     }
+}
+
+#[test]
+fn cupti_is_not_reset_for_a_second_subscriber_under_a_graph_that_it_has_traced() {
+    let output = run(&Sandbox::new(), SHARING_CUPTI, "init graph:1 sync own:may-share");
+    assert_eq!(text(&output.stdout), "graphs whole\n");
+    assert!(text(&output.stderr).contains("started a profiler of its own"), "{output:?}");
 }
 
 #[test]

@@ -42,7 +42,9 @@ fn a_wait_refers_to_the_latest_record_of_its_event() {
     let sandbox = Sandbox::new();
     sandbox.record("", "init record:1:8 record:2:8 record:1:8 wait:1:9 wait:2:9 wait:3:9");
     let calls = sandbox.stats("api-trace");
-    assert_eq!(column(&calls, "waits_for"), json!([null, null, null, 3, 2, null]));
+    let ids = column(&calls, "correlation");
+    assert_eq!(column(&calls, "waits_for"), json!([null, null, null, ids[2], ids[1], null]));
+    assert!(ids[1].is_number() && ids[2] != ids[0]);
     assert_eq!(column(&calls, "stream"), json!([8, 8, 8, 9, 9, 9]));
 }
 

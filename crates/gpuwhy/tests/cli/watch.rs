@@ -106,7 +106,7 @@ fn a_lasting_slowdown_is_put_down_to_a_process_that_has_come_onto_the_gpu() {
     std::fs::write(sandbox.path("processes"), "2").unwrap();
     run.tell("pace 5000000");
     let watch = &report_of(&sandbox, "slowdown")["watch"];
-    assert_has(watch, json!({"cause": "another_process", "source": line_of("wait_for(0)")}));
+    assert_has(watch, json!({"cause": "another_process", "source": line_of("wait_in_runtime(wait_for)")}));
     assert!(watch["message"].as_str().unwrap().contains("it had 2 in place of 1"), "{watch}");
 }
 
@@ -116,7 +116,7 @@ fn a_hang_is_saved_while_it_lasts_with_its_call_and_line() {
     let mut run = begin(&sandbox, &format!("{CALM} --hang-after 2 --look-back 1"));
     run.tell("hang");
     let watch = &report_of(&sandbox, "hang")["watch"];
-    let wanted = format!("in cuStreamSynchronize, at {}", line_of("wait_for(0)"));
+    let wanted = format!("in cuStreamSynchronize, at {}", line_of("wait_in_runtime(wait_for)"));
     assert!(watch["message"].as_str().unwrap().contains(&wanted) && watch["steps"].as_u64() > Some(10), "{watch}");
     signal(run.group, libc::SIGTERM);
     assert_eq!((run.wait().status.signal(), files(&sandbox, "killed").len()), (Some(libc::SIGTERM), 0));

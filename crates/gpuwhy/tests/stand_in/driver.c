@@ -240,7 +240,24 @@ int cuLaunchKernel(void (*function)(unsigned, unsigned, void*), unsigned x, unsi
 // What `gpuwhy watch` hooks and asks. As in the real driver, a look-up need not give the exported function.
 static int launch_configured(const unsigned* grid, Kernel* kernel) { return launch(kernel->name, kernel->duration_ns, 0), 0; }
 static int replay(size_t graph, size_t stream) { return launch_graph(graph, 100, stream), 0; }
-static int wait_for_stream(size_t stream) { return synchronize(); }
+static __thread uint32_t outer_correlation;
+
+static int wait_for_stream(size_t stream) {
+  Call call = {NULL, "cuCtxSynchronize", .result = sticky_error, .correlation = outer_correlation};
+  report(&call, DRIVER, 0);
+  wait_for_streams();
+  return leave(&call);
+}
+
+// The runtime's callbacks lie outside the function that it has fetched from the driver, and so outside any hook.
+int wait_in_runtime(int (*fetched)(size_t)) {
+  Call call = {"cudaDeviceSynchronize_v3020"};
+  enter(&call);
+  outer_correlation = call.correlation;
+  call.result = fetched(0);
+  return leave(&call);
+}
+
 int cuLaunchKernelEx(const unsigned* grid, Kernel* kernel) { return launch_configured(grid, kernel); }
 int cuStreamSynchronize(size_t stream) { return wait_for_stream(stream); }
 int cuFuncGetName(const char** name, Kernel* kernel) { return *name = kernel->name, 0; }

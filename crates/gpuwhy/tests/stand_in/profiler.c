@@ -57,6 +57,10 @@ void own_profiler(const char* what) {
   if (!strcmp(what, "host")) start(RUNTIME_CALL);
   if (!strcmp(what, "gpu")) start(KERNEL);
   if (!strcmp(what, "sharing")) start_v2(1);
+  if (!strcmp(what, "may-share")) {
+    CUPTI(Subscribe_v2)(&handle, ignore, NULL, (size_t[5]){sizeof(size_t[5]), 0, 0, 0, 1});
+    puts(stand_in_are_graphs_broken ? "graphs broken" : "graphs whole");
+  }
   if (!strcmp(what, "sole")) start_v2(0);
   if (!strcmp(what, "stop")) {
     MUST(CUPTI(ActivityDisable)(RUNTIME_CALL));

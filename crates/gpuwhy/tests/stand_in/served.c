@@ -9,6 +9,7 @@
 #include "stand_in.h"
 
 int cuGetProcAddress_v2(const char* name, void* place, int version, uint64_t flags, void* status);
+int wait_in_runtime(int (*fetched)(size_t));
 int (*launch_kernel)(const unsigned* grid, Kernel* kernel, void* arguments, void* extra);
 int (*replay)(size_t graph, size_t stream), (*wait_for)(size_t stream), (*take)(size_t* address, size_t bytes);
 
@@ -31,7 +32,7 @@ int main(int count, char** words) {
     launch_kernel(grid, &first, NULL, NULL);
     for (uint64_t made = 1; made < launches; made++) launch_kernel(grid, &layer, NULL, NULL);
     if (has_graph) replay(3, 0);
-    if (wait_for(0)) return 7;
+    if (wait_in_runtime(wait_for)) return 7;
     if (last && launched >= last) last = 0, puts("reached"), fflush(stdout);
     if (poll(&(struct pollfd){0, POLLIN}, 1, 0) < 1) continue;
     if (!fgets(line, sizeof line, stdin) || sscanf(line, "%15s %lu", verb, &number) < 1) return 0;

@@ -316,13 +316,8 @@ fn leave<const IS_LAUNCH: bool>(
     if call.place.device.is_none() {
         call.place = cuda.cached_place(handles, data.context(), None);
     }
-    let mut log = lock(&this.shared.log);
-    call.announced = log.waiting.as_ref().is_some_and(|waiting| waiting.announced);
-    log.waiting = None;
     // A launch that ends after a pause may have been too late for its kernel to be traced.
-    if call.announced || ((recorder.is_recording() || !IS_LAUNCH) && log.admit(recorder, size_of::<HostCall>())) {
-        log.push_call(call);
-    }
+    lock(&this.shared.log).end_call(recorder, call, recorder.is_recording() || !IS_LAUNCH);
     true
 }
 

@@ -5,7 +5,7 @@
 //! | It asks for | We |
 //! |---|---|
 //! | records of API calls only | keep CUPTI, and serve it as a [guest](super::guest) |
-//! | a subscription beside others (CUPTI 13.3 on) | reset CUPTI, and subscribe again beside it |
+//! | a subscription beside others (CUPTI 13.3 on) | reset CUPTI, and subscribe again beside it, unless we have traced a graph |
 //! | anything else | end our recording, and make the calls that it has made so far in its name |
 
 use std::ffi::CStr;
@@ -194,7 +194,9 @@ unsafe fn answer(recorder: &'static Recorder, cuda: &Cuda, hook: usize, argument
         SubscribeWithParameters => shares && cuda.subscription.can_share(),
         request => matches!(request, GetAttributeV2 | SetAttributeV2 | OtherV2),
     };
-    if needs_reset && shares && is_alone && cuda.can_rejoin(recorder) {
+    // CUPTI then refuses the newer interface, which the program can survive. A fault in its graphs it cannot.
+    let resets = needs_reset && !cuda.has_met_graphs.load(SeqCst);
+    if resets && shares && is_alone && cuda.can_rejoin(recorder) {
         // SAFETY: the program's own arguments are passed on.
         let answer = cuda.reset_and_rejoin(recorder, || unsafe { call_original(hook, arguments) });
         handover.deferred.take_if(|_| !cuda.subscription.is_shared());
@@ -206,14 +208,14 @@ unsafe fn answer(recorder: &'static Recorder, cuda: &Cuda, hook: usize, argument
             return answer;
         }
     }
-    if needs_reset {
+    if resets {
         cuda.wait_for_gpu();
     }
     let kinds = std::mem::take(&mut handover.kinds);
     kinds.iter().for_each(|&kind| _ = cuda.subscription.set_kind(kind, false));
     stop_recording(recorder);
     cuda.guest.return_buffer();
-    if needs_reset {
+    if resets {
         cuda.reset();
     }
     // CUPTI may call the program back from here on, and that may call CUPTI.

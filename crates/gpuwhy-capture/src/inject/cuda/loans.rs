@@ -61,6 +61,8 @@ impl Cuda {
                 self.finalize();
             }
         });
+        // No callback will say that these have returned.
+        recorder.threads.all().iter().for_each(|thread| lock(&thread.log).waiting = None);
         self.traces_migrations.store(false, SeqCst);
         self.stop_intercepting();
         self.subscription.is_forgotten()

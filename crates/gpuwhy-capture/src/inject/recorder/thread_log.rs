@@ -48,8 +48,18 @@ impl Log {
         true
     }
 
+    /// A call that has been written as open is kept even if it is not wanted.
+    #[inline(always)]
+    pub fn end_call(&mut self, recorder: &Recorder, mut call: HostCall, is_wanted: bool) {
+        call.announced = self.waiting.as_ref().is_some_and(|waiting| waiting.announced);
+        self.waiting = None;
+        if call.announced || (is_wanted && self.admit(recorder, size_of::<HostCall>())) {
+            self.push_call(call);
+        }
+    }
+
     #[inline]
-    pub fn push_call(&mut self, call: HostCall) {
+    fn push_call(&mut self, call: HostCall) {
         self.calls.push(call);
         // The next call's cache lines were last used by the writer's core. Fetching them now spares that call the wait.
         #[cfg(target_arch = "x86_64")]

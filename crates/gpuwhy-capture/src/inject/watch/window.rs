@@ -4,7 +4,10 @@
 //! that hangs, and what it costs lies on that thread's clock.
 
 use crate::inject::cuda::Cuda;
+use crate::inject::lock;
 use crate::inject::recorder::Recorder;
+use crate::inject::recorder::calls::HostCall;
+use crate::inject::recorder::thread_log::ThisThread;
 use crate::now_ns;
 use crate::protocol::watch::{Orders, State};
 
@@ -119,6 +122,12 @@ impl Turn {
                 .map(|()| set_tracing(true))
                 .map_or_else(Outcome::Refused, |()| Outcome::Opened);
         };
+        // The runtime's call that this turn lies in returns only after CUPTI has gone.
+        ThisThread::with(recorder, |this| {
+            if let Some(call) = this.calls.current.take() {
+                lock(&this.shared.log).end_call(recorder, HostCall { end_ns: now_ns(), ..call }, true);
+            }
+        });
         set_tracing(false);
         match Cuda::get().filter(|cuda| cuda.has_all_records()) {
             Some(cuda) => Outcome::Closed { is_attached: !cuda.unsubscribe(recorder, has_graphs) },

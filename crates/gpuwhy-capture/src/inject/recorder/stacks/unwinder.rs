@@ -13,7 +13,7 @@ use crate::format::FrameKind;
 
 const MOST_FRAMES: usize = 160;
 /// What lies between a program's call and our callback.
-const TRACING_MODULES: [&str; 3] = ["libgpuwhy-", "libcupti.so", "libcuda.so"];
+const TRACING_MODULES: [&str; 4] = ["libgpuwhy-", "libcupti.so", "libsanitizer-public.so", "libcuda.so"];
 
 #[derive(Clone, Copy)]
 pub struct Registers {
