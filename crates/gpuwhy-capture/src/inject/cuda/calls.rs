@@ -143,8 +143,8 @@ fn on_other_call(recorder: &'static Recorder, cuda: &Cuda, api: &'static Api, is
             if api.is_of_graphs && is_driver && is_entry {
                 cuda.has_met_graphs.store(true, Relaxed);
             }
-            if let Some(profiler) = cuda.profiler.as_ref().filter(|_| is_driver && is_entry) {
-                profiler.before_call(api);
+            if let Some(profiler) = cuda.profiler.as_ref().filter(|_| is_driver) {
+                if is_entry { profiler.before_call(api) } else { profiler.after_call(api) }
             }
             if let Some((profiler, capture)) = cuda.profiler.as_ref().zip(api.capture).filter(|_| is_driver) {
                 // SAFETY: such a call takes its stream first.
@@ -295,8 +295,8 @@ fn leave<const IS_LAUNCH: bool>(
     data: CallData,
 ) -> bool {
     let CallTracker { current, handles, clock } = &mut this.calls;
-    if let Some((profiler, call)) = cuda.profiler.as_ref().zip(current.as_ref()).filter(|_| IS_LAUNCH) {
-        profiler.after_launch(recorder, cuda, api, data, call);
+    if let Some(profiler) = cuda.profiler.as_ref().filter(|_| IS_LAUNCH) {
+        profiler.after_launch(recorder, cuda, api, data, current.as_ref());
     }
     let Some(mut call) =
         current.take_if(|call| std::ptr::eq(call.function, &api.function) && call.correlation == data.correlation())

@@ -4,11 +4,12 @@ mod choice;
 mod modules;
 mod rehearsal;
 mod session;
+mod turns;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 
@@ -30,6 +31,7 @@ use choice::{Chooser, Look, Shape, Sign};
 use modules::Modules;
 use rehearsal::{Checkpoint, Rehearsals};
 use session::Session;
+use turns::Turns;
 
 /// These wait for other GPUs, which do not replay with them.
 const COLLECTIVES: [&str; 5] = ["nccl", "nvshmem", "cross_device_reduce", "all_reduce", "allreduce"];
@@ -45,9 +47,8 @@ pub struct Profiler {
     selection: Selection,
     /// Never held across a call into CUDA, since the writer needs it.
     state: Mutex<State>,
-    /// Tells the launches of other threads, which must keep out of a measurement, that it has ended.
-    idle: Condvar,
-    /// Only the thread that has set `is_busy` locks it.
+    turns: Turns,
+    /// Only the thread that has claimed its turn locks it.
     session: Mutex<Session>,
     rehearsals: &'static Rehearsals,
 }
@@ -55,7 +56,6 @@ pub struct Profiler {
 #[derive(Default)]
 struct State {
     chooser: Chooser,
-    is_busy: bool,
     looks: usize,
     /// The launches since the last look, while the session may be open.
     idle_launches: Option<u64>,
@@ -77,8 +77,6 @@ struct Looking {
 
 thread_local! {
     static OPEN: RefCell<Option<Looking>> = const { RefCell::new(None) };
-    /// This thread has set `is_busy`, so the calls that it hears of are ours or CUPTI's.
-    static IS_LOOKING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Its blocks, and the threads of one.
@@ -110,7 +108,7 @@ impl Profiler {
             cupti: cupti.to_owned(),
             selection: Selection::new(&settings.filter),
             state: Mutex::new(state),
-            idle: Condvar::new(),
+            turns: Turns::default(),
             session: Mutex::new(Session::new(library)),
             rehearsals: Box::leak(Box::default()),
         })
@@ -122,26 +120,11 @@ impl Profiler {
         (self.selection.has_name(mangled) && !is_collective).then_some(bare)
     }
 
-    fn when_idle(&self) -> MutexGuard<'_, State> {
-        self.idle.wait_while(lock(&self.state), |state| state.is_busy).unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn claim(&self, mut state: MutexGuard<'_, State>) {
-        state.is_busy = true;
-        IS_LOOKING.set(true);
-    }
-
-    fn release(&self) {
-        IS_LOOKING.set(false);
-        lock(&self.state).is_busy = false;
-        self.idle.notify_all();
-    }
-
     fn between_looks(&self, change: impl FnOnce(&mut Session)) {
-        if !IS_LOOKING.get() {
-            self.claim(self.when_idle());
+        if !self.turns.is_mine() {
+            self.turns.claim();
             change(&mut lock(&self.session));
-            self.release();
+            self.turns.release();
         }
     }
 
@@ -157,7 +140,7 @@ impl Profiler {
 
     /// It does not wait, since the thread that looks may never come back.
     pub fn before_exit(&self) {
-        if !lock(&self.state).is_busy {
+        if !self.turns.is_claimed() {
             self.rest();
         }
     }
@@ -168,12 +151,19 @@ impl Profiler {
 
     /// Call it before the driver's calls other than launches.
     pub fn before_call(&self, api: &Api) {
-        if !IS_LOOKING.get() {
+        if !self.turns.is_mine() {
             self.rehearsals.notice(api);
         }
         // Under the range profiler, a graph loses nodes.
         if api.function.class == CallClass::GraphLaunch {
             self.rest();
+            self.turns.begin_launch();
+        }
+    }
+
+    pub fn after_call(&self, api: &Api) {
+        if api.function.class == CallClass::GraphLaunch {
+            self.turns.end_launch();
         }
     }
 
@@ -182,7 +172,8 @@ impl Profiler {
     pub fn before_launch(&self, recorder: &Recorder, cuda: &Cuda, api: &Api, data: CallData, call: &HostCall) {
         self.rehearsals.notice(api);
         let shape = launch_shape(api, data).filter(|_| self.selection.is_in_range(recorder));
-        let mut state = self.when_idle();
+        self.turns.begin_launch();
+        let mut state = lock(&self.state);
         let name =
             state.wanted.entry(call.kernel.as_ptr() as usize).or_insert_with(|| self.wanted_as(call.kernel)).clone();
         let is_on_own_stream = !matches!(stream_handle(api, data), None | Some(LEGACY_STREAM | PER_THREAD_STREAM));
@@ -199,13 +190,20 @@ impl Profiler {
             if state.idle_launches >= Some(IDLE_LAUNCHES) {
                 drop(state);
                 self.rest();
+                self.turns.begin_launch();
             }
             return;
         };
         let expected_ns = state.chooser.expected_ns(shape);
         let rehearses = look == Look::Counters && state.chooser.may_be_last(shape);
-        state.idle_launches = Some(0);
-        self.claim(state);
+        drop(state);
+        self.turns.claim();
+        lock(&self.state).idle_launches = Some(0);
+        // A capture that begins from now on waits for us.
+        if cuda.captures.any() {
+            self.turns.release();
+            return self.turns.begin_launch();
+        }
 
         // The look takes its time even if it fails or finds nothing.
         lock(&recorder.facts).batch.stalls.push(StallRow { correlation: call.correlation, ..StallRow::default() });
@@ -222,14 +220,17 @@ impl Profiler {
             Err(error) => {
                 drop(rehearsal);
                 self.give_up(recorder, look, &error);
-                self.release();
+                self.turns.release();
+                self.turns.begin_launch();
             }
         }
     }
 
     /// `api` is the driver's call.
     #[cold]
-    pub fn after_launch(&self, recorder: &Recorder, cuda: &Cuda, api: &Api, data: CallData, call: &HostCall) {
+    pub fn after_launch(&self, recorder: &Recorder, cuda: &Cuda, api: &Api, data: CallData, call: Option<&HostCall>) {
+        self.turns.end_launch();
+        let Some(call) = call else { return };
         let Some(Looking { look, shape, name, started_ns, rehearsal }) = OPEN.take() else { return };
         contexts::wait_for_current();
         let result = match look {
@@ -256,7 +257,7 @@ impl Profiler {
             let _ = std::io::stderr()
                 .write_all(line.replace(|letter: char| letter.is_control() && letter != '\n', "?").as_bytes());
         }
-        self.release();
+        self.turns.release();
     }
 
     fn rehearse(
