@@ -15,10 +15,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RECORDINGS = ROOT / "examples" / "recordings"
 # These need a GPU or do not end by themselves, so only their options are checked.
 ONLY_PARSED = {"run", "profile", "start", "stop", "kernel", "check", "debug", "view", "monitor", "doctor", "mcp"}
+ONLY_PARSED |= {"watch", "snapshot"}
 # What stands in for the reader's own files. gpuwhy goes by a file's content, not by its name.
 FILES = {
     "gpt2-training": "train.gpuwhy",
-    "stalls": "train.json.gz report.sqlite serve.gpuwhy rank0.gpuwhy",
+    "stalls": "train.json.gz report.sqlite serve.gpuwhy rank0.gpuwhy slow-step.gpuwhy",
     "kernels": "kernels.gpuwhy huge.json",
     "bugs-oob-write": "solver-memcheck.gpuwhy solver-racecheck.gpuwhy",
     "vulkan": "renderer.gpuwhy async_copy.gpuwhy",

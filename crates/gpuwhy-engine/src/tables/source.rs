@@ -56,12 +56,12 @@ columns!(LineRow<'_> {
 fn hint(found: &[LineRow], by_instruction: bool) -> Option<Note> {
     if found.is_empty() {
         Some(Hint::NotRecorded.with(
-            "there are no stall samples here. `gpuwhy kernel` takes them at a kernel's second launch, or with --set source at its first",
+            "there are no stall samples here. `gpuwhy kernel` takes them; for a kernel that is launched once, compile with -lineinfo or add --set source",
         ))
     } else if found.iter().all(|row| row.line.is_none()) {
         let has_sass = found.iter().any(|row| row.sass.is_some());
         let lacking = if has_sass { "no line information" } else { "neither line information nor SASS" };
-        Some(Hint::Incomplete.with(format!("these kernels have {lacking}; compile with -lineinfo")))
+        Some(Hint::Incomplete.with(format!("these kernels have {lacking}; compile with -lineinfo, and let gpuwhy end by itself, as it looks lines up last")))
     } else {
         let message = "nvdisasm was not found when this was recorded, so instructions have only their offsets";
         (by_instruction && found.iter().all(|row| row.sass.is_none())).then(|| Hint::Incomplete.with(message))

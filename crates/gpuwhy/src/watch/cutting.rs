@@ -58,6 +58,18 @@ fn trace_of(parts: Vec<Vec<Batch>>) -> Trace {
     builder.finish()
 }
 
+/// A server's wait for its next request would otherwise be a finding of the window that it falls in.
+fn pauses_while_idle(batches: &[Batch]) -> Vec<PhaseRow> {
+    let phases = batches.iter().flat_map(|batch| &batch.phases).filter(|row| row.phase != Phase::Alive);
+    let phases = BTreeMap::from_iter(phases.map(|row| (row.time_ns, row.phase)));
+    let idle = batches.iter().flat_map(|batch| &batch.hold_ups).filter(|row| row.is_idle);
+    let in_window = idle.map(|row| (row.start_ns, row.start_ns + row.duration_ns)).filter(|&(start_ns, end_ns)| {
+        phases.range(..=end_ns).next_back().is_some_and(|(&ns, &phase)| phase == Phase::Recording && ns <= start_ns)
+    });
+    let phases = in_window.flat_map(|(start_ns, end_ns)| [(start_ns, Phase::Paused), (end_ns, Phase::Recording)]);
+    phases.map(|(time_ns, phase)| PhaseRow { time_ns, phase }).collect()
+}
+
 fn why_not_traced(process: &Process, trigger: Trigger) -> &str {
     match trigger {
         Trigger::Hang | Trigger::Killed | Trigger::OutOfMemory | Trigger::Fault => "it was too late for that",
@@ -87,6 +99,7 @@ impl Cutting<'_> {
                     .extend((!process.has_ended).then_some(PhaseRow { time_ns: now_ns(), phase: Phase::Ended }));
                 pending.inspect(|it| rows.property(None, keys::NOT_TRACED, why_not_traced(process, it.alarm.trigger)));
                 batches.push(rows.take());
+                batches.push(Batch { phases: pauses_while_idle(&batches), ..Batch::default() });
             }
             if let Some(alarm) = pending.filter(|it| it.source.as_deref() == Some(source)).map(|it| it.alarm) {
                 let steps = batches.iter_mut().flat_map(|batch| &mut batch.watched_steps);

@@ -13,6 +13,31 @@ fn row<'a>(rows: &'a Value, kernel: &str) -> &'a Value {
 }
 
 #[test]
+fn each_slow_lesson_gets_its_cause_and_lines_and_mostly_the_saving_of_the_next() {
+    let (rows, lines) = (ask("stats counters", "lessons", ""), ask("stats source", "lessons", ""));
+    let figure = |kernel, key: &str| row(&rows, kernel)[key].as_f64().unwrap();
+    let errors = [
+        ("mm_rows", "uncoalesced_access", "mm_columns"),
+        ("mm_columns", "repeated_loads", "mm_tiles"),
+        ("sum_modulo", "slow_instructions", "sum_strided"),
+        ("sum_strided", "bank_conflicts", "sum_halves"),
+        ("sum_halves", "little_work_per_thread", "sum_shuffle"),
+        ("bins_global", "atomic_contention", "bins_shared"),
+        ("scale_bytes", "narrow_access", "scale_words"),
+        ("move_structs", "uncoalesced_access", "move_arrays"),
+    ]
+    .map(|(slow, cause, fixed)| {
+        assert_eq!(row(&rows, slow)["causes"][0], cause, "{slow}");
+        assert!(row(&lines, slow)["place"].is_string(), "{slow}");
+        figure(slow, "saving_ns") / (figure(slow, "duration_ns") - figure(fixed, "duration_ns")) - 1.0
+    });
+    assert!(errors.iter().filter(|error| error.abs() <= 0.25).count() >= 6, "{errors:?}");
+    for tuned in ["bins_shared", "scale_words", "move_arrays"] {
+        assert_eq!(row(&rows, tuned)["causes"], json!([]), "{tuned}");
+    }
+}
+
+#[test]
 fn each_reference_kernel_gets_its_limiter_and_only_its_own_cause() {
     let rows = ask("stats counters", "kernels", "");
     for (kernel, limiter, cause) in [

@@ -98,6 +98,19 @@ fn a_stall_is_saved_once_with_its_line_and_a_trace_but_waiting_for_requests_is_n
 }
 
 #[test]
+fn waiting_for_requests_while_it_is_traced_is_no_finding() {
+    let sandbox = Sandbox::new();
+    let mut run = begin(&sandbox, &format!("{CALM} --budget 0.1%"));
+    run.tell("rest 300\npid");
+    run.next_line();
+    assert!(sandbox.gpuwhy("snapshot").output().unwrap().status.success());
+    let report = report_of(&sandbox, "snapshot");
+    assert!(report["summary"]["kernels"]["count"].as_u64() >= Some(80), "{report}");
+    let saved_ns: i64 = report["findings"].as_array().unwrap().iter().map(|it| it["saving_ns"].as_i64().unwrap()).sum();
+    assert!(saved_ns < 300_000_000 && report["steps"]["mean_ns"].as_f64() < Some(80e6), "{report}");
+}
+
+#[test]
 fn a_lasting_slowdown_is_put_down_to_a_process_that_has_come_onto_the_gpu() {
     let sandbox = Sandbox::new();
     let mut run = begin(&sandbox, CALM);

@@ -18,7 +18,7 @@ __attribute__((noinline)) static void tokenize(uint64_t milliseconds) {
 }
 
 int main(int count, char** words) {
-  uint64_t launches = atol(words[1]), launched = 0, last = 0, number = 0, has_graph = 0;
+  uint64_t launches = atol(words[1]), launched = 0, last = 0, number = 0, has_graph = 0, rest_ms = 0;
   Kernel first = {"embed", 0}, layer = {"layer", atol(words[2])}, stuck = {"stuck", NEVER};
   unsigned grid[3] = {8, 1, 1};
   char line[64], verb[16];
@@ -34,11 +34,13 @@ int main(int count, char** words) {
     if (has_graph) replay(3, 0);
     if (wait_in_runtime(wait_for)) return 7;
     if (last && launched >= last) last = 0, puts("reached"), fflush(stdout);
+    if (rest_ms && launched / launches % 3 == 0) usleep(rest_ms * 1000);
     if (poll(&(struct pollfd){0, POLLIN}, 1, 0) < 1) continue;
     if (!fgets(line, sizeof line, stdin) || sscanf(line, "%15s %lu", verb, &number) < 1) return 0;
 #define ON(wanted) if (!strcmp(verb, wanted))
     ON("spin") tokenize(number);
     ON("sleep") usleep(number * 1000);
+    ON("rest") rest_ms = number;
     ON("pace") layer.duration_ns = number;
     ON("grid") grid[0] = number;
     ON("graph") has_graph = 1;
