@@ -1,4 +1,4 @@
-"""A server's loop: it waits for a request, reads its prompt, and makes tokens one by one for a batch that fills the GPU.
+"""A server's loop: it waits for a request, reads its prompt, and makes tokens for a batch that fills the GPU.
 
 Usage: serving.py SECONDS
 A quarter of the way through, a full garbage collection runs. Halfway, a request of a new size makes torch.compile

@@ -15,7 +15,8 @@ from pathlib import Path
 
 import torch
 
-sys.path[:0] = [str(Path(__file__).parents[2] / folder) for folder in ("workloads", "workloads/field")]
+sys.path.insert(0, str(Path(__file__).parents[2] / "workloads"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "workloads/field"))
 import models
 
 WARM_UP_STEPS = 2

@@ -13,31 +13,6 @@ fn row<'a>(rows: &'a Value, kernel: &str) -> &'a Value {
 }
 
 #[test]
-fn each_slow_lesson_gets_its_cause_and_lines_and_mostly_the_saving_of_the_next() {
-    let (rows, lines) = (ask("stats counters", "lessons", ""), ask("stats source", "lessons", ""));
-    let figure = |kernel, key: &str| row(&rows, kernel)[key].as_f64().unwrap();
-    let errors = [
-        ("mm_rows", "uncoalesced_access", "mm_columns"),
-        ("mm_columns", "repeated_loads", "mm_tiles"),
-        ("sum_modulo", "slow_instructions", "sum_strided"),
-        ("sum_strided", "bank_conflicts", "sum_halves"),
-        ("sum_halves", "little_work_per_thread", "sum_shuffle"),
-        ("bins_global", "atomic_contention", "bins_shared"),
-        ("scale_bytes", "narrow_access", "scale_words"),
-        ("move_structs", "uncoalesced_access", "move_arrays"),
-    ]
-    .map(|(slow, cause, fixed)| {
-        assert_eq!(row(&rows, slow)["causes"][0], cause, "{slow}");
-        assert!(row(&lines, slow)["place"].is_string(), "{slow}");
-        figure(slow, "saving_ns") / (figure(slow, "duration_ns") - figure(fixed, "duration_ns")) - 1.0
-    });
-    assert!(errors.iter().filter(|error| error.abs() <= 0.25).count() >= 6, "{errors:?}");
-    for tuned in ["bins_shared", "scale_words", "move_arrays"] {
-        assert_eq!(row(&rows, tuned)["causes"], json!([]), "{tuned}");
-    }
-}
-
-#[test]
 fn each_reference_kernel_gets_its_limiter_and_only_its_own_cause() {
     let rows = ask("stats counters", "kernels", "");
     for (kernel, limiter, cause) in [
@@ -65,8 +40,7 @@ fn each_reference_kernel_gets_its_limiter_and_only_its_own_cause() {
 
 #[test]
 fn each_slow_lesson_gets_its_next_step_and_a_tuned_one_none() {
-    let recording = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recordings/lessons.gpuwhy");
-    let rows = Sandbox::new().json(&format!("stats counters {recording}"));
+    let (rows, lines) = (ask("stats counters", "lessons", ""), ask("stats source", "lessons", ""));
     let figure = |kernel, key: &str| row(&rows, kernel)[key].as_f64().unwrap();
     let mut within_a_quarter = 0;
     for (kernel, cause, fixed) in [
@@ -80,6 +54,7 @@ fn each_slow_lesson_gets_its_next_step_and_a_tuned_one_none() {
         ("scale_bytes", "narrow_access", "scale_words"),
     ] {
         assert_eq!(row(&rows, kernel)["causes"], json!([cause]), "{kernel}");
+        assert!(row(&lines, kernel)["place"].is_string(), "{kernel}");
         let real_ns = figure(kernel, "duration_ns") - figure(fixed, "duration_ns");
         within_a_quarter += usize::from((figure(kernel, "saving_ns") / real_ns - 1.0).abs() <= 0.25);
     }
