@@ -16,7 +16,7 @@ VOCABULARY, WIDTH, BATCH = 32000, 4096, 2048
 PROMPT_LENGTHS = [64, 128, 256]
 
 
-class Model(torch.nn.Module):
+class Model(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         layer = torch.nn.TransformerEncoderLayer(WIDTH, 32, 4 * WIDTH, dropout=0.0, batch_first=True)

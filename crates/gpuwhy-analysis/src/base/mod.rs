@@ -9,6 +9,7 @@ pub mod limiter;
 pub mod link;
 pub mod pattern;
 pub mod peaks;
+pub mod range_sums;
 pub mod thresholds;
 pub mod units;
 pub mod warning;

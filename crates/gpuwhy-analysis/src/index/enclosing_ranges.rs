@@ -24,6 +24,8 @@ struct ThreadState {
     previous_call_end_ns: i64,
     /// The starts of the calls still to come, last first. Kept only for threads that may wait.
     next_starts_ns: Vec<i64>,
+    /// It may wait, and is not among its process's waiters at the moment.
+    is_resting: bool,
 }
 
 impl ThreadState {
@@ -47,13 +49,18 @@ impl EnclosingRanges {
             return EnclosingRanges(Vec::new());
         }
         let mut states: Vec<ThreadState> = trace.threads.iter().map(|_| ThreadState::default()).collect();
-        let waiters = possible_waiters(trace, ranges.clone().map(|(_, span)| span.thread), &mut states);
+        mark_possible_waiters(trace, ranges.clone().map(|(_, span)| span.thread), &mut states);
+        // Only threads with an open range are asked, since a server may have had thousands of others.
+        let mut waiters: Vec<Vec<Id<Thread>>> = vec![Vec::new(); trace.processes.len()];
 
         let enclosure = |call: &Call| {
             while let Some((id, span)) = ranges.next_if(|(_, span)| span.start_ns <= call.start_ns) {
                 let state = &mut states[span.thread.index()];
                 state.innermost(trace, span.start_ns);
                 state.open.push(id);
+                if std::mem::take(&mut state.is_resting) {
+                    waiters[trace.threads[span.thread].process.index()].push(span.thread);
+                }
             }
             let state = &mut states[call.thread.index()];
             let own = state.innermost(trace, call.start_ns);
@@ -62,9 +69,17 @@ impl EnclosingRanges {
             // A helper's own ranges, such as a collective's on the autograd thread, must fit into the wait too.
             let outermost = state.open.first().map(|&span| &trace.spans[span]);
             let task = outermost.map_or((call.start_ns, call.end_ns()), |span| (span.start_ns, span.end_ns()));
-            let others = waiters[trace.threads[call.thread].process.index()].iter();
-            let waiting = others
-                .filter(|&&other| other != call.thread && !is_main(trace, call.thread))
+            if is_main(trace, call.thread) {
+                return Enclosure { innermost: own, waiter: None };
+            }
+            let others = &mut waiters[trace.threads[call.thread].process.index()];
+            others.retain(|other| {
+                let state = &mut states[other.index()];
+                state.is_resting = state.innermost(trace, call.start_ns).is_none();
+                !state.is_resting
+            });
+            let waiting = (others.iter())
+                .filter(|&&other| other != call.thread)
                 .filter_map(|&other| Some((wait_around(trace, &mut states[other.index()], call, task)?, other)))
                 .min();
             let innermost = own.or(waiting.map(|((_, range), _)| range));
@@ -84,13 +99,8 @@ impl EnclosingRanges {
     }
 }
 
-/// The threads of each process that may wait for another. A thread that never uses the GPU, such as a data loader,
-/// waits for nobody unless it is the main one.
-fn possible_waiters(
-    trace: &Trace,
-    with_ranges: impl Iterator<Item = Id<Thread>>,
-    states: &mut [ThreadState],
-) -> Vec<Vec<Id<Thread>>> {
+/// A thread that never uses the GPU, such as a data loader, waits for nobody unless it is the main one.
+fn mark_possible_waiters(trace: &Trace, with_ranges: impl Iterator<Item = Id<Thread>>, states: &mut [ThreadState]) {
     let mut has_ranges = vec![false; trace.threads.len()];
     with_ranges.for_each(|thread| has_ranges[thread.index()] = true);
     let mut thread_counts = vec![0; trace.processes.len()];
@@ -100,13 +110,10 @@ fn possible_waiters(
     for call in trace.calls.iter().rev().filter(|call| may_wait(call.thread)) {
         states[call.thread.index()].next_starts_ns.push(call.start_ns);
     }
-    let mut waiters = vec![Vec::new(); trace.processes.len()];
-    for (id, thread) in trace.threads.with_ids().filter(|(id, _)| may_wait(*id)) {
-        if is_main(trace, id) || !states[id.index()].next_starts_ns.is_empty() {
-            waiters[thread.process.index()].push(id);
-        }
+    for (id, _) in trace.threads.with_ids().filter(|(id, _)| may_wait(*id)) {
+        let state = &mut states[id.index()];
+        state.is_resting = is_main(trace, id) || !state.next_starts_ns.is_empty();
     }
-    waiters
 }
 
 /// How long a thread was silent around `task`, and in which range, if that looks like waiting for it.

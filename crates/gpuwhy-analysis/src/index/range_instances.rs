@@ -4,6 +4,7 @@ use gpuwhy_trace::format::SpanKind;
 use gpuwhy_trace::{Call, Id, Process, Span, Thread, Trace};
 use rustc_hash::FxHashMap;
 
+use crate::base::range_sums::{RangeSums, Sum};
 use crate::index::enclosing_ranges::EnclosingRanges;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -59,36 +60,91 @@ pub fn of<'a, G: Copy + Eq + std::hash::Hash>(
     instances
 }
 
-/// Calls `visit` with each call and the index of each instance that it belongs to, once a group.
-pub fn for_each_call_in<G: Copy + Eq>(
+fn places(trace: &Trace) -> usize {
+    trace.threads.len() + trace.processes.len()
+}
+
+fn place(trace: &Trace, holder: Holder) -> usize {
+    match holder {
+        Holder::Thread(thread) => thread.index(),
+        Holder::Process(process) => trace.threads.len() + process.index(),
+    }
+}
+
+/// Those whose instances may hold a call, its own thread first.
+fn holders(trace: &Trace, enclosing_ranges: &EnclosingRanges, call: Id<Call>) -> impl Iterator<Item = Holder> {
+    let own = trace.calls[call].thread;
+    let threads = std::iter::once(own).chain(enclosing_ranges.waiter(call)).map(Holder::Thread);
+    threads.chain([Holder::Process(trace.threads[own].process)])
+}
+
+/// Calls `visit` with each call and the index of each instance that it lies in, on the first holder that has any.
+pub fn for_each_call_in(
     trace: &Trace,
     enclosing_ranges: &EnclosingRanges,
-    instances: &[Instance<G>],
+    instances: &[Instance<()>],
     mut visit: impl FnMut(Id<Call>, usize),
 ) {
     let mut coming = instances.iter().enumerate().peekable();
-    let mut open = vec![Vec::new(); trace.threads.len() + trace.processes.len()];
-    let place = |holder| match holder {
-        Holder::Thread(thread) => thread.index(),
-        Holder::Process(process) => trace.threads.len() + process.index(),
-    };
-    let mut visited = Vec::new();
+    let mut open = vec![Vec::new(); places(trace)];
     for (id, call) in trace.calls.with_ids() {
         while let Some((index, instance)) = coming.next_if(|(_, instance)| instance.start_ns <= call.start_ns) {
-            open[place(instance.holder)].push(index);
+            open[place(trace, instance.holder)].push(index);
         }
-        let threads = std::iter::once(call.thread).chain(enclosing_ranges.waiter(id)).map(Holder::Thread);
-        visited.clear();
-        for holder in threads.chain([Holder::Process(trace.threads[call.thread].process)]) {
-            let open = &mut open[place(holder)];
+        for holder in holders(trace, enclosing_ranges, id) {
+            let open = &mut open[place(trace, holder)];
             open.retain(|&index| instances[index].end_ns > call.start_ns);
-            let from_other_holders = visited.len();
-            for &index in open.iter() {
-                if !visited[..from_other_holders].contains(&instances[index].group) {
-                    visited.push(instances[index].group);
-                    visit(id, index);
-                }
+            open.iter().for_each(|&index| visit(id, index));
+            if !open.is_empty() {
+                break;
             }
         }
     }
+}
+
+/// For each instance, the sum of the values whose calls lie in it. The cost does not grow with how many are open at once.
+pub fn sums<G, T: Sum>(
+    trace: &Trace,
+    enclosing_ranges: &EnclosingRanges,
+    instances: &[Instance<G>],
+    values: impl Iterator<Item = (Id<Call>, T)>,
+) -> Vec<T> {
+    // Between two neighbouring edges, a holder's calls all lie in the same instances.
+    let mut edges: Vec<Vec<i64>> = vec![Vec::new(); places(trace)];
+    instances.iter().for_each(|it| edges[place(trace, it.holder)].extend([it.start_ns, it.end_ns]));
+    let mut stretches = Vec::from_iter(edges.iter_mut().map(|edges| {
+        edges.sort_unstable();
+        edges.dedup();
+        vec![T::default(); edges.len()]
+    }));
+    for (call, value) in values.take(if instances.is_empty() { 0 } else { usize::MAX }) {
+        let start_ns = trace.calls[call].start_ns;
+        for at in holders(trace, enclosing_ranges, call).map(|holder| place(trace, holder)) {
+            if let Some(stretch) = edges[at].partition_point(|&edge_ns| edge_ns <= start_ns).checked_sub(1) {
+                stretches[at][stretch].add(&value);
+            }
+        }
+    }
+    let stretches = Vec::from_iter(stretches.into_iter().map(RangeSums::new));
+    let of_instance = |instance: &Instance<G>| {
+        let at = place(trace, instance.holder);
+        let edge = |time_ns| edges[at].partition_point(|&edge_ns| edge_ns < time_ns);
+        stretches[at].of(edge(instance.start_ns)..edge(instance.end_ns))
+    };
+    instances.iter().map(of_instance).collect()
+}
+
+/// Whether each lies in another of its group, on the thread that `waiters` gives for it, which then has its calls too.
+pub fn are_awaited<G: Copy + Eq + std::hash::Hash>(
+    instances: &[Instance<G>],
+    waiters: impl Iterator<Item = Option<Id<Thread>>>,
+) -> Vec<bool> {
+    let mut ends_ns: FxHashMap<(G, Holder), i64> = FxHashMap::default();
+    let is_awaited = |(instance, waiter): (&Instance<G>, Option<Id<Thread>>)| {
+        let outer = waiter.map(Holder::Thread).filter(|&it| it != instance.holder);
+        let is_awaited = outer.and_then(|it| ends_ns.get(&(instance.group, it))) >= Some(&instance.end_ns);
+        ends_ns.insert((instance.group, instance.holder), instance.end_ns);
+        is_awaited
+    };
+    instances.iter().zip(waiters).map(is_awaited).collect()
 }

@@ -1,12 +1,13 @@
 //! Ranges: their host time, and the GPU work launched inside them, wherever in time that ran.
 
-use gpuwhy_trace::format::{Detail, FrameKind, SpanKind, Text, WorkKind};
-use gpuwhy_trace::{Span, Work};
+use gpuwhy_trace::format::{FrameKind, SpanKind, Text, WorkKind};
+use gpuwhy_trace::{Id, Span, Thread, Work};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use ts_rs::TS;
 
-use crate::base::durations::{median, total_ns};
+use crate::base::durations::median;
+use crate::base::range_sums::Sum;
 use crate::index::range_instances::{self, Instance};
 use crate::index::scope::Scope;
 
@@ -62,6 +63,8 @@ pub struct RangeEvent<'a> {
 struct Tally {
     launched: Launched,
     extent_ns: Option<(i64, i64)>,
+    /// A thread that waited for some of the launches.
+    waiter: Option<Id<Thread>>,
 }
 
 impl Launched {
@@ -74,51 +77,30 @@ impl Launched {
     }
 }
 
-impl Tally {
-    fn add(&mut self, work: &Work, detail: &Detail) {
-        let is = |wanted| if detail.kind == wanted { detail.operations() } else { 0 };
-        let (kernels, copies, memsets) = (is(WorkKind::Kernel), is(WorkKind::Copy), is(WorkKind::Memset));
-        self.launched.add(&Launched { gpu_ns: work.duration_ns, gpu_span_ns: 0, kernels, copies, memsets });
-        let (first, last) = self.extent_ns.get_or_insert((work.start_ns, work.end_ns()));
-        *last = work.end_ns().max(*last);
-        self.launched.gpu_span_ns = *last - *first;
+impl Sum for Tally {
+    fn add(&mut self, other: &Tally) {
+        let Some((start_ns, end_ns)) = other.extent_ns else { return };
+        self.launched.add(&other.launched);
+        let (first, last) = self.extent_ns.get_or_insert((start_ns, end_ns));
+        (*first, *last) = (start_ns.min(*first), end_ns.max(*last));
+        (self.launched.gpu_span_ns, self.waiter) = (*last - *first, self.waiter.max(other.waiter));
     }
 }
 
 /// What each instance launched.
-fn launched_in<G: Copy + Eq>(scope: &Scope, instances: &[Instance<G>]) -> Vec<Launched> {
-    let trace = scope.trace;
-    if instances.is_empty() {
-        return Vec::new();
-    }
-    // Neighbouring calls mostly lie in the same instances, so each call keeps only the number of its set.
-    let mut sets: Vec<Vec<usize>> = vec![Vec::new()];
-    let mut set_of_call = vec![0u32; trace.calls.len()];
-    let (mut current_call, mut current_set) = (None, Vec::new());
-    let mut close = |call: Option<usize>, set: &mut Vec<usize>| {
-        let Some(call) = call else { return };
-        if sets.last() != Some(set) {
-            sets.push(set.clone());
-        }
-        set_of_call[call] = sets.len() as u32 - 1;
-        set.clear();
+fn launched_in<G>(scope: &Scope, instances: &[Instance<G>]) -> Vec<Tally> {
+    let (trace, enclosing) = (scope.trace, scope.indexes.enclosing_ranges());
+    let tally = |work: &Work| {
+        let (call, detail) = (work.call?, &trace.details[work.detail]);
+        let is = |wanted| if detail.kind == wanted { detail.operations() } else { 0 };
+        let (kernels, copies, memsets) = (is(WorkKind::Kernel), is(WorkKind::Copy), is(WorkKind::Memset));
+        let launched = Launched { gpu_ns: work.duration_ns, gpu_span_ns: 0, kernels, copies, memsets };
+        Some((
+            call,
+            Tally { launched, extent_ns: Some((work.start_ns, work.end_ns())), waiter: enclosing.waiter(call) },
+        ))
     };
-    range_instances::for_each_call_in(trace, scope.indexes.enclosing_ranges(), instances, |call, instance| {
-        if current_call != Some(call.index()) {
-            close(current_call.replace(call.index()), &mut current_set);
-        }
-        current_set.push(instance);
-    });
-    close(current_call, &mut current_set);
-
-    let mut tallies = vec![Tally::default(); instances.len()];
-    for work in scope.work() {
-        let Some(call) = work.call else { continue };
-        for &instance in &sets[set_of_call[call.index()] as usize] {
-            tallies[instance].add(work, &trace.details[work.detail]);
-        }
-    }
-    tallies.into_iter().map(|tally| tally.launched).collect()
+    range_instances::sums(trace, enclosing, instances, scope.work().filter_map(tally))
 }
 
 fn ranges_and_marks<'a>(scope: &Scope<'a>) -> impl Iterator<Item = &'a Span> {
@@ -155,14 +137,22 @@ pub fn ranges(scope: &Scope) -> Vec<RangeRow> {
         (detail.name, detail.domain, detail.kind)
     };
     let mut groups: FxHashMap<(Text, Text, SpanKind), (Vec<i64>, RangeRow)> = FxHashMap::default();
+    let mut outer_ends_ns = FxHashMap::default();
     for span in ranges_and_marks(scope) {
         let (durations_ns, row) = groups.entry(key(span)).or_default();
+        // Recursion takes no extra time, but requests that overlap each take their own.
+        let outer_end_ns = outer_ends_ns.entry((key(span), span.thread)).or_insert(i64::MIN);
+        if key(span).2 != SpanKind::Range || span.end_ns() > *outer_end_ns {
+            (row.host_ns, *outer_end_ns) = (row.host_ns.saturating_add(span.duration_ns), span.end_ns());
+        }
         durations_ns.push(span.duration_ns);
         row.unended += u64::from(span.open);
     }
     let instances = range_instances::of(trace, ranges_and_marks(scope).map(|span| (key(span), span)));
-    for (instance, launched) in instances.iter().zip(launched_in(scope, &instances)) {
-        groups.entry(instance.group).or_default().1.launched.add(&launched);
+    let tallies = launched_in(scope, &instances);
+    let are_awaited = range_instances::are_awaited(&instances, tallies.iter().map(|tally| tally.waiter));
+    for ((instance, tally), _) in instances.iter().zip(tallies).zip(are_awaited).filter(|(_, is_awaited)| !is_awaited) {
+        groups.entry(instance.group).or_default().1.launched.add(&tally.launched);
     }
     // A capture does not record domains, so its time goes to the first one that has the name.
     let (replayed, mut domains) = (replayed(scope), FxHashMap::<Text, Text>::default());
@@ -181,7 +171,6 @@ pub fn ranges(scope: &Scope) -> Vec<RangeRow> {
             kind: kind.as_str(),
             count: durations_ns.len() as u64,
             host_median_ns: median(&mut durations_ns).unwrap_or(0),
-            host_ns: total_ns(durations_ns),
             ..row
         });
     }
@@ -194,7 +183,7 @@ pub fn ranges(scope: &Scope) -> Vec<RangeRow> {
 pub fn range_trace<'a>(scope: &Scope<'a>) -> impl Iterator<Item = RangeEvent<'a>> {
     let trace = scope.trace;
     let instances = range_instances::of(trace, ranges_and_marks(scope).enumerate());
-    ranges_and_marks(scope).zip(launched_in(scope, &instances)).map(|(span, launched)| {
+    ranges_and_marks(scope).zip(launched_in(scope, &instances)).map(|(span, Tally { launched, .. })| {
         let (detail, thread) = (&trace.span_details[span.detail], &trace.threads[span.thread]);
         RangeEvent {
             start_ns: span.start_ns,

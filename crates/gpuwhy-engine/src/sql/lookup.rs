@@ -8,6 +8,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::rc::Rc;
 
+use gpuwhy_analysis::base::range_sums::{Latest, RangeSums};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
@@ -23,7 +24,7 @@ pub struct Source {
     /// Set once a statement names the table. Only then is `relation` made.
     pub is_named: cell::Cell<bool>,
     pub relation: OnceCell<Box<dyn Relation>>,
-    longest_ns: OnceCell<i64>,
+    ends_ns: OnceCell<Rc<RangeSums<Latest>>>,
     /// For each column, whether it has been looked up before, and its index.
     indexes: Vec<(cell::Cell<bool>, OnceCell<Index>)>,
 }
@@ -48,6 +49,8 @@ pub struct Scan {
     index: Option<Index>,
     positions: Range<usize>,
     equal: Vec<(usize, i64)>,
+    /// Rows that end before this time are leapt over.
+    earliest_end: Option<(i64, Rc<RangeSums<Latest>>)>,
 }
 
 pub fn text_key(text: &[u8]) -> i64 {
@@ -79,6 +82,13 @@ impl Scan {
     pub fn next_row(&mut self, relation: &dyn Relation) -> Option<usize> {
         while let Some(position) = self.positions.next() {
             let row = self.row_at(position);
+            if let Some((end_ns, ends_ns)) = &self.earliest_end {
+                let next = ends_ns.find(row, |latest| latest.0 >= *end_ns)?;
+                if next > row {
+                    self.positions.start = partition_point(self.positions.clone(), |at| self.row_at(at) < next);
+                    continue;
+                }
+            }
             let is_equal = |&(column, wanted): &(usize, i64)| relation.cell(row, column).and_then(key) == Some(wanted);
             if relation.has(row) && self.equal.iter().all(is_equal) {
                 return Some(row);
@@ -91,14 +101,7 @@ impl Scan {
 impl Source {
     pub fn new(table: SqlTable) -> Self {
         let (columns, indexes) = table.columns().into_iter().map(|column| (column, Default::default())).unzip();
-        Source {
-            table,
-            columns,
-            is_named: false.into(),
-            relation: OnceCell::new(),
-            longest_ns: OnceCell::new(),
-            indexes,
-        }
+        Source { table, columns, is_named: false.into(), relation: OnceCell::new(), ends_ns: OnceCell::new(), indexes }
     }
 
     pub fn len(&self) -> usize {
@@ -112,7 +115,7 @@ impl Source {
 
     /// Rows come in the table's order.
     pub fn scan(&self, relation: &dyn Relation, conditions: Conditions) -> Scan {
-        let mut scan = Scan { index: None, positions: 0..self.len(), equal: conditions.equal };
+        let mut scan = Scan { index: None, positions: 0..self.len(), equal: conditions.equal, earliest_end: None };
         let is_id = |(column, _): &&(usize, i64)| self.is_ordered() && self.columns[*column].name == "id";
         if let Some(&(_, id)) = scan.equal.iter().find(is_id) {
             scan.positions = usize::try_from(id).ok().filter(|&id| id < self.len()).map_or(0..0, |id| id..id + 1);
@@ -126,12 +129,10 @@ impl Source {
                 (scan.positions, scan.index) = (found, Some(index));
             }
         }
-        let (mut from_ns, to_ns) = conditions.start_ns;
-        if let Some(end_ns) = conditions.earliest_end_ns {
-            let durations = || (0..self.len()).filter_map(|row| relation.times_ns(row)).map(|(start, end)| end - start);
-            from_ns =
-                from_ns.max(end_ns.saturating_sub(*self.longest_ns.get_or_init(|| durations().max().unwrap_or(0))));
-        }
+        let (from_ns, to_ns) = conditions.start_ns;
+        let end_ns = |row| relation.times_ns(row).map_or(Latest(i64::MAX), |(_, end_ns)| Latest(end_ns));
+        let ends_ns = || self.ends_ns.get_or_init(|| Rc::new(RangeSums::new((0..self.len()).map(end_ns).collect())));
+        scan.earliest_end = conditions.earliest_end_ns.map(|end_ns| (end_ns, ends_ns().clone()));
         let start_ns = |position| relation.times_ns(scan.row_at(position)).map(|(start_ns, _)| start_ns);
         let first = partition_point(scan.positions.clone(), |at| start_ns(at).is_some_and(|ns| ns < from_ns));
         let end = partition_point(first..scan.positions.end, |at| start_ns(at).is_none_or(|ns| ns <= to_ns));

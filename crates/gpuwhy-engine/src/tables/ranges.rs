@@ -29,7 +29,7 @@ columns!(RangeRow {
     kind: Text,
     /// Its instances
     count: Integer "Count",
-    /// The sum of their durations
+    /// The sum of their durations, without those that were pushed inside another
     host_ns: Duration "Host time",
     /// The median duration
     host_median_ns: Duration "Host median",

@@ -241,9 +241,7 @@ fn only_the_matrix_products_are_told_of_tensor_cores() {
         let is_told = |row: &&Value| row["verdict"].as_str().unwrap().contains("uses no tensor cores");
         Value::from_iter(rows.as_array().unwrap().iter().filter(is_told).map(|row| row["kernel"].clone()))
     };
-    let sandbox = Sandbox::new();
-    std::fs::write(sandbox.path("out.gpuwhy"), include_bytes!("../recordings/lessons.gpuwhy")).unwrap();
-    assert_eq!(told(sandbox.stats("counters")), json!(["mm_rows", "mm_columns", "mm_tiles"]));
+    assert_eq!(told(ask("stats counters", "lessons", "")), json!(["mm_rows", "mm_columns", "mm_tiles"]));
     assert_eq!(told(ask("stats counters", "kernels", "")), json!([]));
 }
 

@@ -77,6 +77,18 @@ fn a_helper_threads_work_belongs_to_the_range_that_waits_for_it() {
 }
 
 #[test]
+fn a_range_inside_another_of_its_name_counts_no_time_twice_even_on_a_helper_thread() {
+    let sandbox = Sandbox::new();
+    let helper = "thread sleep:1 push:solve launch:c:100 pop end";
+    sandbox.record("", &format!("init push:solve launch:a:1 push:solve sleep:20 launch:b:10 pop {helper} sync pop"));
+    let (row, each) = (&sandbox.stats("ranges")[0], sandbox.stats("range-trace"));
+    assert_has(row, json!({"count": 3, "gpu_ns": 111, "kernels": 3}));
+    assert_eq!(column(&each, "gpu_ns"), json!([111, 10, 100]));
+    let duration_ns = |index: usize| each[index]["duration_ns"].as_i64().unwrap();
+    assert_eq!(row["host_ns"], duration_ns(0) + duration_ns(2));
+}
+
+#[test]
 fn follows_forks_that_leave_through_exit_and_notes_their_ranks() {
     let sandbox = Sandbox::new();
     let worker = |rank| format!("fork setenv:RANK:{rank} push:work init launch:k:100:{} sync pop end", rank + 1);

@@ -22,7 +22,7 @@ use crate::inject::recorder::writer::Occasion;
 use crate::inject::{guard, lock};
 use crate::nvidia::cupti::{self, BufferCompleted, BufferRequested, Callback, SubscriberParameters, later};
 
-const ADVICE: &str = "CUPTI serves one profiler at a time, so switch the other one off to record with gpuwhy";
+const ADVICE: &str = "That profiler cannot share CUPTI, so switch it off to record with gpuwhy";
 
 /// Every function below takes at most five integers or pointers, which the calling convention passes alike.
 type Arguments = [usize; 5];
