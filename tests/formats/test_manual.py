@@ -87,6 +87,11 @@ def test_the_walkthrough_shows_the_real_output(shell):
         assert shell(line).stdout == output
 
 
+def test_the_readme_shows_the_beginning_of_a_real_report(shell):
+    (shown,) = re.findall(r"```\n(.+?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert shell("gpuwhy report examples/recordings/gpt2-training.gpuwhy").stdout.startswith(shown)
+
+
 def keys_in(value):
     if isinstance(value, dict):
         return set(value) | keys_in(list(value.values()))
