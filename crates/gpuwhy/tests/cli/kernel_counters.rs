@@ -59,7 +59,7 @@ fn each_slow_lesson_gets_its_next_step_and_a_tuned_one_none() {
         within_a_quarter += usize::from((figure(kernel, "saving_ns") / real_ns - 1.0).abs() <= 0.25);
     }
     assert!(within_a_quarter >= 6);
-    for (kernel, words) in [("bins_shared", "so short"), ("scale_words", "near the"), ("move_arrays", "near the")] {
+    for (kernel, words) in [("bins_shared", "so short"), ("scale_words", "near the"), ("move_arrays", "no cause")] {
         let row = row(&rows, kernel);
         assert!(row["causes"] == json!([]) && row["verdict"].as_str().unwrap().contains(words), "{}", row["verdict"]);
     }
