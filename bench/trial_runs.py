@@ -1,4 +1,4 @@
-"""What the scorers of `gpuwhy check` and `gpuwhy kernel` share: their arguments, and running one program of a set."""
+"""What the scorers of trials share: their arguments, and running one program of a set."""
 
 import argparse
 import subprocess
@@ -8,11 +8,11 @@ from pathlib import Path
 NVCC = ["nvcc", "-std=c++17", "-O2", "-g", "-lineinfo", "-arch=native"]
 
 
-def arguments(description: str | None) -> argparse.Namespace:
+def arguments(description: str | None, sets: str = "trials") -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("gpuwhy", help="the built binary")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("set", help="a folder of trials/")
+    parser.add_argument("set", help=f"a folder of {sets}/")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     return args

@@ -4,7 +4,6 @@ Those with no recording in FOLDER are recorded first, with no option, which need
 is the report's first error, with the answer's cause and one of its lines.
 """
 
-import argparse
 import json
 import subprocess
 import sys
@@ -15,17 +14,15 @@ from typing import Any
 from programs import HERE
 from record import IN_TURN
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import trial_runs
+
 # The answers are written without knowing gpuwhy's names.
 CAUSES = {"peak": "peak_in_step"}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gpuwhy", help="the built binary")
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("set", help="a folder of failures/")
-    args = parser.parse_args()
-    args.folder.mkdir(parents=True, exist_ok=True)
+    args = trial_runs.arguments(__doc__, "failures")
     programs = HERE / "failures" / args.set
     answers = json.loads((programs / "answers.json").read_text())
 
