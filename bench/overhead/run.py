@@ -60,7 +60,9 @@ class Bench:
     def under(self, tool: str, name: str) -> list[str]:
         """What goes before a command to run it under a tool."""
         if tool == "watch":
-            return [self.gpuwhy, "watch", "-o", str(self.folder / "saved"), "--"]
+            # Being stopped between turns would count as a stall, and then as a hang.
+            patience = ["--min-stall", "3600s", "--hang-after", "3600s"]
+            return [self.gpuwhy, "watch", *patience, "-o", str(self.folder / "saved"), "--"]
         if tool == "gpuwhy" or tool.startswith("--"):
             options, name = ([], name) if tool == "gpuwhy" else (tool.split(), name + tool.replace(" ", ""))
             return [self.gpuwhy, "run", "-f", "--no-report", *options, "-o", str(self.folder / name), "--"]

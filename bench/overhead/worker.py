@@ -21,7 +21,7 @@ import models
 
 WARM_UP_STEPS = 2
 # What a tool does only for a program's first steps is no part of the cost of a step.
-FIRST_STEPS = 40
+FIRST_STEPS, FIRST_SECONDS = 40, 3
 
 
 @contextlib.contextmanager
@@ -55,6 +55,9 @@ def main() -> None:
     # The workers start side by side, so the libraries load now. Training would not fit the GPU five times over.
     for job in steps.keys() - {"train"}:
         for _ in range(2 if job == "generate" else FIRST_STEPS):
+            timed(steps[job])
+        until = time.monotonic() + FIRST_SECONDS
+        while time.monotonic() < until:
             timed(steps[job])
     print(os.getpid(), flush=True)
     profilers = {

@@ -20,9 +20,11 @@ fn first_groups(pattern: &str, text: &str) -> Vec<String> {
     Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
 }
 
-/// Whatever stands before a `::` outside comments. Nothing of a module can be used without naming it so.
+/// Whatever stands before a `::` outside comments. Nothing of a module can be used without naming it so. One of
+/// `protocol` may share its name with a back end.
 fn modules_named(code: &str) -> Vec<String> {
-    first_groups(r"(\w+)::", &Regex::new(r"(?m)^\s*//.*").unwrap().replace_all(code, ""))
+    let code = Regex::new(r"(?m)^\s*//.*").unwrap().replace_all(code, "");
+    first_groups(r"(\w+)::", &Regex::new(r"(protocol::)\w+::").unwrap().replace_all(&code, "$1"))
 }
 
 fn uses(module: &Path, forbidden: &[String]) -> Vec<String> {
@@ -41,6 +43,7 @@ fn declared_in(file: &str) -> Vec<String> {
 fn every_way_of_naming_a_module_is_seen() {
     let code = "use crate::{a::X, b};\n// c::No\nfn f() { b::g(); super::d::h() }";
     assert_eq!(modules_named(code), ["crate", "a", "b", "super", "d"]);
+    assert_eq!(modules_named("use crate::protocol::watch::X;"), ["crate", "protocol"]);
 }
 
 #[test]

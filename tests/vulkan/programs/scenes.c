@@ -143,6 +143,20 @@ static void unordered(VkDeviceSize bytes) {
     draw(NONE);
 }
 
+// The upload reaches the data through a second buffer on its memory.
+static void aliased(void) {
+    Buffer twin = data;
+    VkBufferCreateInfo info = {INFO(BUFFER_CREATE_INFO), .size = BYTES, .usage = VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    CHECK(vkCreateBuffer(gpu.device, &info, NULL, &twin.handle));
+    CHECK(vkBindBufferMemory(gpu.device, twin.handle, data.memory, 0));
+    VkCommandBuffer commands = primary(TRANSFER);
+    copy(commands, staging, 0, twin);
+    submit(TRANSFER, commands, NONE, NONE, VK_NULL_HANDLE);
+    draw(NONE);
+    CHECK(vkDeviceWaitIdle(gpu.device));
+    vkDestroyBuffer(gpu.device, twin.handle, NULL);
+}
+
 int main(int count, char **words) {
     const char *scene = words[count - 1];
     open_gpu();
@@ -164,6 +178,7 @@ int main(int count, char **words) {
     else if (!strcmp(scene, "unordered_part")) unordered(BYTES / 2);
     else if (!strcmp(scene, "suspended")) suspended();
     else if (!strcmp(scene, "bindless")) bindless();
+    else if (!strcmp(scene, "aliased")) aliased();
     else if (!strcmp(scene, "leak")) make_timeline();
     else return 2;
 

@@ -1,6 +1,7 @@
 //! The bugs in a run: what `gpuwhy check` found, with repeats folded, and the faults of a plain run.
 
 pub mod out_of_memory;
+mod scratch;
 mod suppressions;
 
 use gpuwhy_trace::format::keys::{self, error};
@@ -230,13 +231,17 @@ pub fn errors(scope: &Scope, trust: &Trust) -> (Vec<GpuError>, Option<Check>) {
     let Some(tool) = trace.launcher_property(keys::CHECK_TOOL) else { return (faults(scope, trust), None) };
     let rows = trace.errors.chunk_by(|a, b| (a.process, a.error) == (b.process, b.error));
     let all = rows.filter(|rows| scope.has_process(rows[0].process)).filter_map(|rows| checked(scope, rows));
-    let (gaps, errors): (Vec<_>, Vec<_>) = all.partition(|found| found.kind == error::NOT_MODELLED);
+    let (gaps, errors): (Vec<_>, Vec<_>) =
+        all.partition(|found| found.kind == error::NOT_MODELLED || scratch::is_own(found));
     let suppressions =
         Suppressions::parse(trace.launcher_property(keys::SUPPRESSIONS).unwrap_or("")).unwrap_or_default();
     let (hidden, shown): (Vec<_>, Vec<_>) = errors.into_iter().partition(|found| suppressions.hide(found));
 
     let mut kernels_by_gap = std::collections::BTreeMap::<_, std::collections::BTreeSet<_>>::new();
-    gaps.into_iter().for_each(|gap| kernels_by_gap.entry(gap.message).or_default().extend(gap.place.kernel));
+    for gap in gaps {
+        let what = if gap.kind == error::NOT_MODELLED { gap.message } else { scratch::UNCHECKED.to_owned() };
+        kernels_by_gap.entry(what).or_default().extend(gap.place.kernel);
+    }
     let launches = trace.processes.iter().filter_map(|process| process.property(keys::LAUNCHES_CHECKED)?.parse().ok());
     let check = Check {
         tool: tool.to_owned(),

@@ -69,7 +69,8 @@ pub fn races(scope: &Scope) -> Races {
         (
             WarningKind::UncheckedRaces,
             unchecked,
-            "commands unchecked for races, since they use bindless or pushed descriptors or device addresses",
+            "commands unchecked for races, since they use bindless or pushed descriptors, device addresses or \
+            aliased memory",
         ),
         (
             WarningKind::UncheckedRaces,

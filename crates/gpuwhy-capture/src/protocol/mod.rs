@@ -9,5 +9,3 @@ mod path_bytes;
 pub mod settings;
 pub mod spool;
 pub mod watch;
-
-pub use watch::HOLD_UP_NS;

@@ -41,9 +41,8 @@ fn during(place: &ErrorSite) -> Option<String> {
 /// The user's frames, from the call outwards; or, with none, the innermost that have names.
 fn stack(place: &ErrorSite) -> Option<String> {
     let least = place.stack.iter().map(|frame| frame.owner).max()?.min(CodeOwner::Package);
-    let is_shown = |frame: &&CallFrame| {
-        frame.owner >= least && !frame.module.as_ref().is_some_and(|name| name.contains("libgpuwhy-"))
-    };
+    let is_plumbing = |module: &String| ["libgpuwhy-", "libsanitizer", "libcuda."].iter().any(|it| module.contains(it));
+    let is_shown = |frame: &&CallFrame| frame.owner >= least && !frame.module.as_ref().is_some_and(is_plumbing);
     let is_wrapper =
         |frame: &&CallFrame| place.kernel.as_ref().and_then(|name| name.split('<').next()) == Some(&frame.function);
     let shown = |frame: &CallFrame| match (&frame.file, frame.line) {

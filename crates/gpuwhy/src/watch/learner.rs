@@ -57,12 +57,19 @@ impl Learner {
         self.last_step = (step.launches + step.waits, None);
     }
 
-    /// `calls` are all that the process has made.
-    pub fn tick(&mut self, spool: &Spool, source: &str, anchor: Option<Anchor>, calls: u64) -> Option<Rhythm> {
+    /// `calls` are all that the process has made, and `worked_ns` the time in which it did.
+    pub fn tick(
+        &mut self,
+        spool: &Spool,
+        source: &str,
+        anchor: Option<Anchor>,
+        calls: u64,
+        worked_ns: i64,
+    ) -> Option<Rhythm> {
         let Some(order) = self.order else {
             let since = calls - *self.last_step.1.get_or_insert(calls);
             let is_lost = self.failures == 0 && since > LOST.0 * self.last_step.0 + LOST.1;
-            if is_lost || now_ns() >= self.next_ns {
+            if is_lost || worked_ns >= self.next_ns {
                 (self.orders, self.since_ns) = (self.orders + 1, now_ns());
                 let calls = CALLS.0.saturating_mul(3u32.saturating_pow(self.failures)).min(CALLS.1);
                 (self.order, self.tried) = (Some(Listen { number: self.orders, calls }), (0, now_ns()));
@@ -87,7 +94,7 @@ impl Learner {
             if !can_hear_more {
                 self.pause_ns = (2 * self.pause_ns).clamp(PAUSES_NS.0, PAUSES_NS.1);
             }
-            self.next_ns = now_ns() + if can_hear_more { 0 } else { self.pause_ns };
+            self.next_ns = worked_ns + if can_hear_more { 0 } else { self.pause_ns };
             (self.order, self.heard, self.calls, self.last_step) = (None, Vec::new(), 0, (u64::from(self.calls), None));
         }
         found

@@ -34,6 +34,8 @@ pub struct Process {
     state: State,
     /// When its state last changed.
     active_ns: i64,
+    /// For how long it has been making calls. An idle spell earns no window, and is no reason to seek its steps anew.
+    worked_ns: i64,
     gone_since_ns: Option<i64>,
     has_pool: bool,
     orders: Orders,
@@ -58,6 +60,7 @@ impl Process {
             budget: Budget::default(),
             state: State::default(),
             active_ns: 0,
+            worked_ns: 0,
             gone_since_ns: None,
             has_pool: false,
             orders: Orders::default(),
@@ -98,8 +101,9 @@ impl Process {
         }
         let state = batch.properties.iter().rfind(|row| batch.text(row.key) == watch::STATE);
         if let Some(state) = state.and_then(|row| serde_json::from_str::<State>(batch.text(row.value)).ok()) {
+            self.worked_ns += (now_ns() - self.active_ns).min(SECOND_NS.max(self.usual_step_ns));
             self.active_ns = now_ns();
-            status.of(self.rank).count_standing_cost(self.budget.advance(&self.state, &state, budget, self.active_ns));
+            status.of(self.rank).count_standing_cost(self.budget.advance(&self.state, &state, budget, self.worked_ns));
             if state.window != self.state.window {
                 self.refusal.clone_from(&state.refusal);
             }
@@ -162,7 +166,7 @@ impl Process {
         if !self.uses_cuda() || self.has_ended {
             return;
         }
-        if let Some(rhythm) = self.learner.tick(spool, source, self.orders.anchor, self.state.calls) {
+        if let Some(rhythm) = self.learner.tick(spool, source, self.orders.anchor, self.state.calls, self.worked_ns) {
             self.judge.learn(&rhythm.kinds, self.orders.anchor.replace(rhythm.anchor) != Some(rhythm.anchor));
         }
         self.orders.listening = self.learner.order();

@@ -41,6 +41,7 @@ pub fn short_function(function: &str) -> String {
     if function.starts_with('<') || !function.contains(['(', ' ', ':']) {
         return function.to_owned();
     }
+    let function = function.split(" [clone ").next().unwrap_or(function);
     let (mut short, mut depth) = (String::new(), 0usize);
     for letter in function.replace("(anonymous namespace)::", "").chars() {
         depth += usize::from(matches!(letter, '<' | '(' | '{'));

@@ -70,7 +70,7 @@ hooks! { Frames, |device, next|
             return;
         }
         let (format, extent, layers) = (info.image_format, info.image_extent.into(), info.image_array_layers);
-        let image = Image { format, extent, levels: 1, layers, is_presentable: true };
+        let image = Image { format, extent, levels: 1, layers, is_presentable: true, is_disjoint: false };
         device.objects_mut().swapchains.insert(*out, (image, Vec::new()));
         let waits = matches!(info.present_mode, vk::PresentModeKHR::FIFO | vk::PresentModeKHR::FIFO_RELAXED);
         if let Some(recorder) = Recorder::existing() {

@@ -251,7 +251,7 @@ fn write_event(event: Event, rows: &mut BatchBuilder) {
             rows.batch.spans.push(SpanRow { start_ns, duration_ns, thread, kind, name, ..SpanRow::default() });
         }
         Event::Submission(row, uses) => {
-            let text = text_of(&uses, rows);
+            let (text, _) = text_of(&uses, rows);
             let uses = rows.text(&text);
             rows.batch.submissions.push(SubmissionRow { uses, ..row });
         }
@@ -263,7 +263,7 @@ fn write_event(event: Event, rows: &mut BatchBuilder) {
                 let ((start_ns, end_ns), untimed) = (times_ns.unwrap_or((known_ns, known_ns)), times_ns.is_none());
                 let duration_ns = (end_ns - start_ns).max(0);
                 rows.batch.work.push(WorkRow { start_ns, duration_ns, device, stream, correlation, detail, untimed });
-                let text = what.text.get_or_init(|| text_of(&what.uses, rows));
+                let (text, is_aliased) = what.text.get_or_init(|| text_of(&what.uses, rows));
                 let (uses, start_ns) = (rows.text(text), if untimed { 0 } else { start_ns });
                 rows.batch.commands.push(CommandRow {
                     submission: number,
@@ -271,16 +271,16 @@ fn write_event(event: Event, rows: &mut BatchBuilder) {
                     start_ns,
                     detail,
                     uses,
-                    unchecked,
+                    unchecked: unchecked || *is_aliased,
                 });
             }
         }
     }
 }
 
-/// Also writes the rows of the resources that are new.
-fn text_of(uses: &Uses, rows: &mut BatchBuilder) -> String {
-    let mut all = Vec::new();
+/// With whether any of the resources is aliased. Also writes the rows of those that are new.
+fn text_of(uses: &Uses, rows: &mut BatchBuilder) -> (String, bool) {
+    let (mut all, mut is_aliased) = (Vec::new(), false);
     let mut add = |Touch { resource, access, start, end }: Touch| {
         if !resource.is_written_out.swap(true, Relaxed) {
             let row = ResourceRow {
@@ -295,6 +295,7 @@ fn text_of(uses: &Uses, rows: &mut BatchBuilder) -> String {
             };
             rows.batch.resources.push(row);
         }
+        is_aliased |= resource.is_aliased.load(Relaxed);
         all.extend((start < end).then_some(Use { resource: resource.id, access, start, end }));
     };
     uses.touches.iter().cloned().for_each(&mut add);
@@ -310,8 +311,9 @@ fn text_of(uses: &Uses, rows: &mut BatchBuilder) -> String {
         }
         joins
     });
-    all.iter().fold(String::new(), |mut text, one| {
+    let text = all.iter().fold(String::new(), |mut text, one| {
         let _ = write!(text, "{}{one}", if text.is_empty() { "" } else { " " });
         text
-    })
+    });
+    (text, is_aliased)
 }

@@ -8,6 +8,7 @@
 #[macro_use]
 mod hooks;
 
+mod aliases;
 mod commands;
 mod copies;
 mod creation;

@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 use ash::vk::{self, Handle};
 use rustc_hash::FxHashMap;
 
+use super::aliases::Bindings;
 use super::descriptors::Descriptors;
+use super::device::Device;
 use super::list;
 use super::recording::Buffer;
 use super::resources::{Image, Resource, Touch};
@@ -18,7 +20,7 @@ use crate::text;
 
 #[derive(Default)]
 pub struct Objects {
-    memory: FxHashMap<vk::DeviceMemory, vk::MemoryPropertyFlags>,
+    memory: FxHashMap<vk::DeviceMemory, (vk::MemoryPropertyFlags, Mutex<Bindings>)>,
     pub buffers: FxHashMap<vk::Buffer, Arc<Resource>>,
     pub images: FxHashMap<vk::Image, Arc<Resource>>,
     pub buffer_views: FxHashMap<vk::BufferView, Touch>,
@@ -33,15 +35,39 @@ pub struct Objects {
 }
 
 impl Objects {
-    fn bind(&self, resource: Option<&Arc<Resource>>, memory: vk::DeviceMemory) {
-        if let Some((resource, &flags)) = resource.zip(self.memory.get(&memory)) {
-            let _ = resource.memory.set(flags);
+    fn bind(&self, resource: Option<&Arc<Resource>>, memory: vk::DeviceMemory, place: Option<(u64, u64)>) {
+        if let Some((resource, (flags, bindings))) = resource.zip(self.memory.get(&memory)) {
+            let _ = resource.memory.set(*flags);
+            place.inspect(|&(offset, bytes)| lock(bindings).bind(resource, offset, bytes));
         }
     }
 
     pub fn bind_sparse(&self, resource: Option<&Arc<Resource>>, memory: Option<vk::DeviceMemory>) {
-        memory.into_iter().for_each(|memory| self.bind(resource, memory));
+        memory.into_iter().for_each(|memory| self.bind(resource, memory, None));
     }
+}
+
+fn bind_buffer(device: &Device, buffer: vk::Buffer, memory: vk::DeviceMemory, offset: u64) {
+    let objects = device.objects();
+    let resource = objects.buffers.get(&buffer);
+    objects.bind(resource, memory, resource.map(|resource| (offset, resource.size)));
+}
+
+fn bind_image(device: &Device, image: vk::Image, memory: vk::DeviceMemory, offset: u64) {
+    let objects = device.objects();
+    let resource = objects.images.get(&image);
+    // A swapchain's image is bound to no memory, and the size of one with separate planes may not be asked for.
+    let has_size = !memory.is_null() && resource.and_then(|it| it.image).is_some_and(|image| !image.is_disjoint);
+    let place = device.find(c"vkGetImageMemoryRequirements").filter(|_| has_size).map(|function| {
+        let mut needs = vk::MemoryRequirements::default();
+        // SAFETY: the function has that type, and the program is binding the image, so it lives.
+        unsafe {
+            let ask: vk::PFN_vkGetImageMemoryRequirements = std::mem::transmute_copy(&function);
+            ask(device.handle, image, &mut needs);
+        }
+        (offset, needs.size)
+    });
+    objects.bind(resource, memory, place);
 }
 
 type Allocator = *const c_void;
@@ -51,7 +77,7 @@ hooks! { Objects, |device, next|
         _d: vk::Device, info: &vk::MemoryAllocateInfo, _a: Allocator, out: *mut vk::DeviceMemory,
     ) -> vk::Result {
         if let Some(&flags) = device.gpu.memory_types.get(info.memory_type_index as usize).filter(|_| next.succeeds()) {
-            device.objects_mut().memory.insert(*out, flags);
+            device.objects_mut().memory.insert(*out, (flags, Mutex::default()));
         }
     }
     fn vkFreeMemory(_d: vk::Device, memory: vk::DeviceMemory, _a: Allocator) {
@@ -63,37 +89,38 @@ hooks! { Objects, |device, next|
         }
     }
     fn vkDestroyBuffer(_d: vk::Device, buffer: vk::Buffer, _a: Allocator) {
-        device.objects_mut().buffers.remove(&buffer);
+        device.objects_mut().buffers.remove(&buffer).inspect(|gone| gone.is_destroyed.store(true, Relaxed));
     }
     fn vkCreateImage(_d: vk::Device, info: &vk::ImageCreateInfo, _a: Allocator, out: *mut vk::Image) -> vk::Result {
         let vk::ImageCreateInfo { format, extent, mip_levels: levels, array_layers: layers, .. } = *info;
         if next.succeeds() {
-            let image = Image { format, extent, levels, layers, is_presentable: false };
+            let is_disjoint = info.flags.contains(vk::ImageCreateFlags::DISJOINT);
+            let image = Image { format, extent, levels, layers, is_presentable: false, is_disjoint };
             device.objects_mut().images.insert(*out, Resource::image(image));
         }
     }
     fn vkDestroyImage(_d: vk::Device, image: vk::Image, _a: Allocator) {
-        device.objects_mut().images.remove(&image);
+        device.objects_mut().images.remove(&image).inspect(|gone| gone.is_destroyed.store(true, Relaxed));
     }
-    fn vkBindBufferMemory(_d: vk::Device, buffer: vk::Buffer, memory: vk::DeviceMemory, _o: u64) -> vk::Result {
-        let objects = device.objects();
-        objects.bind(objects.buffers.get(&buffer), memory);
+    fn vkBindBufferMemory(_d: vk::Device, buffer: vk::Buffer, memory: vk::DeviceMemory, offset: u64) -> vk::Result {
+        bind_buffer(device, buffer, memory, offset);
     }
-    fn vkBindImageMemory(_d: vk::Device, image: vk::Image, memory: vk::DeviceMemory, _o: u64) -> vk::Result {
-        let objects = device.objects();
-        objects.bind(objects.images.get(&image), memory);
+    fn vkBindImageMemory(_d: vk::Device, image: vk::Image, memory: vk::DeviceMemory, offset: u64) -> vk::Result {
+        if next.succeeds() {
+            bind_image(device, image, memory, offset);
+        }
     }
     fn vkBindBufferMemory2 | vkBindBufferMemory2KHR(
         _d: vk::Device, count: u32, infos: *const vk::BindBufferMemoryInfo,
     ) -> vk::Result {
-        let objects = device.objects();
-        list(infos, count).iter().for_each(|info| objects.bind(objects.buffers.get(&info.buffer), info.memory));
+        list(infos, count).iter().for_each(|info| bind_buffer(device, info.buffer, info.memory, info.memory_offset));
     }
     fn vkBindImageMemory2 | vkBindImageMemory2KHR(
         _d: vk::Device, count: u32, infos: *const vk::BindImageMemoryInfo,
     ) -> vk::Result {
-        let objects = device.objects();
-        list(infos, count).iter().for_each(|info| objects.bind(objects.images.get(&info.image), info.memory));
+        if next.succeeds() {
+            list(infos, count).iter().for_each(|info| bind_image(device, info.image, info.memory, info.memory_offset));
+        }
     }
     fn vkGetBufferDeviceAddress | vkGetBufferDeviceAddressKHR | vkGetBufferDeviceAddressEXT(
         _d: vk::Device, _info: *const c_void,

@@ -59,8 +59,8 @@ pub struct Description {
     pub detail: Detail,
     pub name: Arc<str>,
     pub uses: Uses,
-    /// The writer's text of the uses.
-    pub text: OnceLock<String>,
+    /// The writer's text of the uses, and whether one of them is aliased.
+    pub text: OnceLock<(String, bool)>,
 }
 
 impl Description {

@@ -15,17 +15,21 @@ pub struct Image {
     pub levels: u32,
     pub layers: u32,
     pub is_presentable: bool,
+    pub is_disjoint: bool,
 }
 
 pub struct Resource {
     /// Handles are reused, and these are not.
     pub id: u64,
     /// A buffer's bytes, or an image's levels times its layers.
-    size: u64,
+    pub size: u64,
     pub image: Option<Image>,
     pub memory: OnceLock<vk::MemoryPropertyFlags>,
     pub name: Mutex<Arc<str>>,
     pub is_written_out: AtomicBool,
+    /// See [`super::aliases`].
+    pub is_aliased: AtomicBool,
+    pub is_destroyed: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -39,8 +43,9 @@ pub struct Touch {
 impl Resource {
     fn new(size: u64, image: Option<Image>) -> Arc<Resource> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
-        let (memory, name, is_written_out) = Default::default();
-        Arc::new(Resource { id: LAST_ID.fetch_add(1, Relaxed) + 1, size, image, memory, name, is_written_out })
+        let (memory, name, is_written_out, is_aliased, is_destroyed) = Default::default();
+        let id = LAST_ID.fetch_add(1, Relaxed) + 1;
+        Arc::new(Resource { id, size, image, memory, name, is_written_out, is_aliased, is_destroyed })
     }
 
     pub fn buffer(bytes: u64) -> Arc<Resource> {

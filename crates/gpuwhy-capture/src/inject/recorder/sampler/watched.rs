@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::ThreadLog;
 use crate::base::clock::clock_ns;
 use crate::now_ns;
-use crate::protocol::HOLD_UP_NS;
+use crate::protocol::watch::HOLD_UP_NS;
 
 pub const PERIOD: Duration = Duration::from_millis(5);
 /// A call that takes longer may never return to give its stack.
