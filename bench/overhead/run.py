@@ -3,7 +3,7 @@
 Each round has a fresh process for every tool, except that `train`, which the GPU bounds, keeps its own. They take
 turns, so that a slow spell of the machine falls on all alike, and are stopped in between, so that a tool's background
 threads slow no other. Every main thread runs on the same core, since virtual cores differ in speed. A tool's figure is
-the median over the rounds of its time divided by the same round's bare time.
+the median over the rounds of its time divided by the bare time, which is compared turn by turn.
 """
 
 import argparse
@@ -35,7 +35,7 @@ PARTS = {
     "watch": (["bare", "watch"], ["decode", "decode_graph", "generate", "train"]),
 }
 # For each job: turns a round, and steps a turn.
-TURNS = {"decode": (6, 20), "decode_graph": (6, 100), "generate": (2, 2), "train": (3, 3)}
+TURNS = {"decode": (40, 3), "decode_graph": (20, 20), "generate": (4, 1), "train": (3, 3)}
 NATIVE_TURNS = 2
 Times = dict[str, dict[str, list[float]]]
 
@@ -109,13 +109,15 @@ class Bench:
                     for tool in rotated(tools, number + turn):
                         os.killpg(group[tool].pid, signal.SIGCONT)
                         started = time.perf_counter()
-                        samples[tool] += json.loads(ask(group[tool], f"{job} {steps}"))
+                        samples[tool].append(statistics.median(json.loads(ask(group[tool], f"{job} {steps}"))))
                         if (job, number, turn) == ("train", 0, 0):
                             print(f"the first steps of train, {tool}: {time.perf_counter() - started:.2f} s")
                         os.killpg(group[tool].pid, signal.SIGSTOP)
                         pin(pids[group[tool]])
+                # A shared machine's pace changes by a third within a second, so only neighbouring turns compare.
                 for tool in tools:
-                    times[job][tool].append(statistics.median(samples[tool]))
+                    ratios = [own / bare for own, bare in zip(samples[tool], samples["bare"], strict=True)]
+                    times[job][tool].append(statistics.median(ratios) * statistics.median(samples["bare"]))
                 if len(groups[job]) > 1 or number == rounds - 1:
                     dismiss(groups[job].pop(0).values())
         finally:

@@ -68,10 +68,13 @@ def main() -> None:
     with profilers.get(sys.argv[1], contextlib.nullcontext)():
         while line := sys.stdin.readline():
             job, count = line.split()
-            times = [timed(steps[job]) for _ in range(WARM_UP_STEPS + int(count))]
-            # The other workers need the GPU's memory for their turn.
-            torch.cuda.empty_cache()
-            print(json.dumps(times[WARM_UP_STEPS:]), flush=True)
+            # A step of `generate` is many tokens, of which the first warms up the rest.
+            warm_up = 0 if job == "generate" else WARM_UP_STEPS
+            times = [timed(steps[job]) for _ in range(warm_up + int(count))]
+            if job == "train":
+                # The other workers need the GPU's memory for their turn.
+                torch.cuda.empty_cache()
+            print(json.dumps(times[warm_up:]), flush=True)
 
 
 if __name__ == "__main__":

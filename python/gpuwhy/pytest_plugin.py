@@ -32,7 +32,7 @@ def _read(path: Path) -> dict[str, dict[str, dict[str, float]]]:
             for gpu, times in saved.items()
         }
     except (ValueError, TypeError, KeyError, AttributeError) as error:
-        pytest.fail(f"{path} is no baseline of gpuwhy's ({error}); mend or remove it", pytrace=False)
+        pytest.fail(f"{path} is no baseline of gpuwhy's ({error}); fix or remove it", pytrace=False)
 
 
 def _save(path: Path, gpu: str, times: dict[str, dict[str, float]]) -> None:

@@ -194,7 +194,7 @@ export class Flame {
           event,
           element("strong", {}, swatch(paint), label),
           amount,
-          faint(count(pieces, "piece of GPU work", "pieces of GPU work")),
+          faint(count(pieces, "kernel or copy", "kernels and copies")),
         ),
     };
     return element("button", attributes, share > 0.015 && label, share > 0.2 && ` · ${duration(total_ns)}`);

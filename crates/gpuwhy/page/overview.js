@@ -240,7 +240,7 @@ function trust(report) {
       : `${count(trust.records_lost, "record")} lost.`;
   const lines = [lost, ...check_limits.map(([label, text]) => sentence(`${label}: ${text}`))];
   if (isHeldUp(report)) {
-    lines.push(`Profiling held up ${count(report.held_up_launches, "launch", "launches")}.`);
+    lines.push(`Profiling delayed ${count(report.held_up_launches, "launch", "launches")}.`);
   } else if (tracer_cost && baseline_ns > 0) {
     const added = ((100 * (elapsed_ns - baseline_ns)) / baseline_ns).toFixed(0);
     lines.push(`Tracing added ${tracer_cost.measured ? "about" : "an estimated"} ${added}%.`);

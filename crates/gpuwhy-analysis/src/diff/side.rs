@@ -153,7 +153,7 @@ impl Side {
         let is_partial = per == Per::Run && processes().any(|it| it.cut_short || !it.pauses.is_empty());
         let flaws = [
             (trust::trust(scope).records_lost > Some(0), "lost records; raise --max-memory"),
-            (totals.is_held_up, "was held up by `gpuwhy kernel`; gate on recordings of `gpuwhy run`"),
+            (totals.is_held_up, "was delayed by `gpuwhy kernel`; gate on recordings of `gpuwhy run`"),
             (is_partial, "is only a part of a run, and has no steps; mark them with a range, or give --range"),
         ];
         self.flaws.extend(flaws.into_iter().filter_map(|(applies, flaw)| applies.then_some(flaw)));

@@ -14,7 +14,7 @@ pub const RULE: Rule = Rule {
     name: "blocking_sync",
     meaning: "The host waits for the GPU to finish, by a sync or by reading a small result, and the GPU then has \
         nothing to do until the host catches up. Removing one such wait often only moves the waiting to the next, \
-        so the what-if removes all but each process's last, and but those before a stall of the host's. \
+        so the what-if removes all but each process's last, and keeps those just before a stall on the host. \
         It makes a run of such reads one copy.",
     find,
 };
@@ -89,7 +89,7 @@ fn find(context: &Context) -> Vec<Candidate> {
     });
     let joined = reads.map(|reads| reads.joined(context));
     vec![Candidate {
-        message: format!("The host waits for the GPU, which then runs dry: {}.{in_runs}{together}", listed.join(", ")),
+        message: format!("The host waits for the GPU, which then goes idle: {}.{in_runs}{together}", listed.join(", ")),
         remedy: read_once.to_owned() + &context.remedy(&[
             (PyTorch, "Keep results on the GPU and read them rarely: .item(), .cpu(), print(tensor), a copy without non_blocking=True and torch.cuda.synchronize() all wait. torch.cuda.set_sync_debug_mode(\"warn\") shows each."),
             (Jax, "Keep results on the GPU and read them rarely: float(), print(), np.asarray() and block_until_ready() all wait."),

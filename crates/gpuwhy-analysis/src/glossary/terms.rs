@@ -110,7 +110,7 @@ pub(super) const TERMS: &[(&str, &str)] = &[
     ("bound", "What limits a kernel, from counter samples: memory or compute where that is at 60% of its peak or more, latency where both are low and few SMs or warps are in use. Otherwise it is unknown, since samples do not see the caches or the slow pipes."),
     ("uncertainty, ±", "Two standard errors, in points, of the least certain level in a row. More repeats or a higher --gpu-metrics-frequency lower it."),
     ("overlapped", "The share of a kernel's time in which another kernel ran too, and so shared the counters."),
-    ("samples, metric", "Readings of a gauge or a counter of the GPU. Counter samples in which nothing happened are stored as one."),
+    ("samples, metric", "Readings of a GPU metric, such as power or a hardware counter. Counter samples in which nothing happened are stored as one."),
     // Inside a kernel.
     ("limiter", "What bounds a kernel: memory or the SMs where one is at 50% of its peak or more, and else latency. With the SMs it is compute if an arithmetic pipe is that busy, and else instruction. For occupancy, it is the resource that allows the fewest blocks."),
     ("memory, memory throughput, l1 throughput, l2 throughput", "As a column of counters: how near the busiest part of the memory system came to its peak."),

@@ -109,6 +109,9 @@ pub fn sums<G, T: Sum>(
     instances: &[Instance<G>],
     values: impl Iterator<Item = (Id<Call>, T)>,
 ) -> Vec<T> {
+    if instances.is_empty() {
+        return Vec::new();
+    }
     // Between two neighbouring edges, a holder's calls all lie in the same instances.
     let mut edges: Vec<Vec<i64>> = vec![Vec::new(); places(trace)];
     instances.iter().for_each(|it| edges[place(trace, it.holder)].extend([it.start_ns, it.end_ns]));
@@ -117,7 +120,7 @@ pub fn sums<G, T: Sum>(
         edges.dedup();
         vec![T::default(); edges.len()]
     }));
-    for (call, value) in values.take(if instances.is_empty() { 0 } else { usize::MAX }) {
+    for (call, value) in values {
         let start_ns = trace.calls[call].start_ns;
         for at in holders(trace, enclosing_ranges, call).map(|holder| place(trace, holder)) {
             if let Some(stretch) = edges[at].partition_point(|&edge_ns| edge_ns <= start_ns).checked_sub(1) {

@@ -312,7 +312,7 @@ impl<'a> Analysis<'a> {
         if let count @ 1.. = unlaunched.count() as u64 {
             let (count, all) = (units::number(count), units::number(self.work().count() as u64));
             limits.push(format!(
-                "{count} of {all} pieces of GPU work have no launch in the trace, so what held them back is unknown"
+                "{count} of {all} kernels and copies have no launch in the trace, so what held them back is unknown"
             ));
         }
         let refers_to_stream = |call: Index| {

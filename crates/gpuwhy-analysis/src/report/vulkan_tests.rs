@@ -182,7 +182,7 @@ fn a_semaphore_is_needless_only_where_all_that_is_used_is_known() {
     assert_eq!(found(&unrelated("r1:8-16 s2:0-8")), [("needless_wait", 10)]);
     let bindless = unrelated("s2:0-8?");
     assert!(found(&bindless).iter().all(|(rule, _)| *rule != "needless_wait"));
-    assert!(bindless.summary.warnings.iter().any(|warning| warning.message.ends_with("device addresses: 60")));
+    assert!(bindless.summary.warnings.iter().any(|warning| warning.message.ends_with("aliased memory: 60")));
 }
 
 #[test]

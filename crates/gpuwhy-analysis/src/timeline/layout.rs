@@ -100,7 +100,7 @@ fn group(trace: &Trace, (id, device): GroupKey, has_counters: bool) -> Group {
     };
     let name = match who {
         _ if process.is_launcher() => {
-            format!("{what} {}", if has_counters { "counters" } else { "gauges" })
+            format!("{what} {}", if has_counters { "counters" } else { "metrics" })
         }
         Some(who) => format!("{who} · {what}"),
         None => what,

@@ -137,7 +137,7 @@ impl<'s, 'a> OfProcess<'s, 'a> {
             (Some((_, during @ 2.0..)), _) => {
                 format!(" It shares that GPU: {during:.0} processes were on it all along.")
             }
-            (Some(_), _) => " The gauges show no other process and no throttling.".to_owned(),
+            (Some(_), _) => " The GPU's metrics show no other process and no throttling.".to_owned(),
             (None, _) => String::new(),
         };
         (Cause::BlockingCall, remark)
@@ -280,7 +280,7 @@ fn lacks(process: &OfProcess, slow: &[&WatchedStepRow]) -> Vec<String> {
         trace
             .samples
             .is_empty()
-            .then(|| "There are no gauges, which would show other processes and throttling.".to_owned()),
+            .then(|| "There are no GPU metrics, which would show other processes and throttling.".to_owned()),
     );
     lacks
 }

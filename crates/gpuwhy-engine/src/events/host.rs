@@ -179,7 +179,7 @@ fn sampled_device(trace: &Trace, at: usize) -> Option<Id<Device>> {
 
 pub static SAMPLES: EventTable = EventTable {
     name: "samples",
-    about: "Readings of counters and gauges",
+    about: "Readings of GPU metrics",
     indexes: |trace| trace.samples.len(),
     has: |trace, at| trace.has_reading(sampled_device(trace, at), trace.samples[at].time_ns),
     times_ns: Some(|trace, at| (trace.samples[at].time_ns, trace.samples[at].time_ns)),

@@ -1,4 +1,4 @@
-//! The GPUs' gauges and counters, whole or by what ran.
+//! Utilization, clocks, power and hardware counters, whole or by what ran.
 
 use anyhow::Result;
 use gpuwhy_analysis::gpu_metrics::attribution::{self, Attribution, LevelsRow};
@@ -14,7 +14,7 @@ use crate::rows::Rows;
 
 inventory::submit!(Table::new(
     "gpu-metrics",
-    "The GPUs' gauges and counters",
+    "Utilization, clocks, power and hardware counters",
     MetricRow::columns,
     Source::Trace(Clocks::AsRecorded, rows)
 ));
@@ -45,7 +45,7 @@ columns!(MetricRow {
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
     let found = summary(scope);
     let has_hosts = found.iter().any(|row| row.host != found[0].host);
-    let message = "there are no GPU metrics here; `gpuwhy run` reads the gauges 10 times a second, and --gpu-metrics adds counters";
+    let message = "there are no GPU metrics here; `gpuwhy run` reads utilization and power 10 times a second, and --gpu-metrics adds counters";
     let hint = found.is_empty().then(|| Hint::NotRecorded.with(message));
     let rows = Rows::new(found, |c| {
         let host = has_hosts.then_some(c.host.optional());

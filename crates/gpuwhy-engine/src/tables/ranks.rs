@@ -21,7 +21,7 @@ inventory::submit!(Table::new(
 ));
 
 columns!(Condition {
-    /// The mean of the driver's gauge
+    /// The mean utilization that the driver reports
     utilization_percent: Percent,
     /// The SMs' mean clock
     sm_clock_mhz: Megahertz "MHz",

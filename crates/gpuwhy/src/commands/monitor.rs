@@ -17,7 +17,7 @@ use crate::render::{self, Format};
 use crate::sampler::gauges::{Gauges, Gpu, Values};
 use crate::watch::status::Status;
 
-/// Show the gauges of this machine's NVIDIA and AMD GPUs, and the programs that `gpuwhy watch` runs
+/// Show the utilization, clocks and power of this machine's NVIDIA and AMD GPUs, and the programs that `gpuwhy watch` runs
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  gpuwhy monitor --once --format json")]
 pub struct Args {

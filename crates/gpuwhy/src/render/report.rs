@@ -57,7 +57,7 @@ pub fn page(report: &Report, width: Option<usize>, full_names: bool) -> String {
         let gpus = units::count(summary.gpus.len() as u64, "GPU");
         page.paragraph("", &format!("The tables are sums over {gpus}. The times above them are those of one."));
     }
-    gauges(&report.gpu_metrics).iter().for_each(|line| page.paragraph("Gauges", line));
+    gauges(&report.gpu_metrics).iter().for_each(|line| page.paragraph("Sensors", line));
     page.paragraph("Trust", &trust_line(&summary.trust, &report.diagnosis));
     for limit in report.diagnosis.replay.iter().flat_map(|replay| &replay.limits) {
         page.paragraph("Note", limit);
@@ -316,7 +316,7 @@ fn trust_line(trust: &Trust, diagnosis: &Diagnosis) -> String {
     let cost = diagnosis.tracer_cost.zip(percent(diagnosis.elapsed_ns - diagnosis.baseline_ns, diagnosis.baseline_ns));
     let cost = cost.map(|(cost, added)| match (added < 1.0, cost.measured) {
         _ if diagnosis.held_up_launches > 0 => {
-            format!("profiling held up {}", units::count(diagnosis.held_up_launches as u64, "launch"))
+            format!("profiling delayed {}", units::count(diagnosis.held_up_launches as u64, "launch"))
         }
         _ if !cost.is_known => "what tracing added is unknown".to_owned(),
         (true, true) => "tracing added under 1%".to_owned(),

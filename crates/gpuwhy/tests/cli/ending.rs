@@ -81,7 +81,7 @@ fn a_fault_in_the_drivers_gauges_changes_nothing() {
         sandbox.run("-o out", "init launch:k:10 sync exit:7").env("LD_LIBRARY_PATH", sandbox.path("")).output();
     let output = output.unwrap();
     assert_eq!(output.status.code(), Some(7), "{output:?}");
-    assert!(text(&output.stderr).contains("the reader of the GPU's gauges failed"), "{output:?}");
+    assert!(text(&output.stderr).contains("the reader of the GPU's metrics failed"), "{output:?}");
 }
 
 /// Returns once gpuwhy has ended. The daemon takes its steps after a line of input.

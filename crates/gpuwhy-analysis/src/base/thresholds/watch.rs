@@ -32,4 +32,4 @@ pub const GAUGE_LAG_NS: i64 = 1_000_000_000;
 /// adds to a call (docs/watching.md).
 pub const ATTACHED_CALL_NS: u64 = 1_700;
 pub const ATTACHED_NODE_NS: u64 = 55;
-pub const HOOKED_CALL_NS: u64 = 100;
+pub const HOOKED_CALL_NS: u64 = 130;

@@ -15,7 +15,7 @@ use crate::steps::without_number;
 
 pub const RULE: Rule = Rule {
     name: "host_work",
-    meaning: "The GPU waits while the host does a long piece of its own work between two GPU calls, and no other rule \
+    meaning: "The GPU waits while the host does a long stretch of CPU work between two GPU calls, and no other rule \
         names its cause. The what-if takes that work off the launching thread, so the saving is the most that speeding \
         it up can give.",
     find,

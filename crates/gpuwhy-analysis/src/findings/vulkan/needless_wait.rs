@@ -113,7 +113,7 @@ fn on_host(context: &Context) -> Option<Candidate> {
     let (calls, needed): (Vec<Index>, _) = (waits.iter().map(|wait| wait.0).collect(), needed_semaphores(context));
     Some(Candidate {
         message: format!(
-            "{name} drains a queue {}, which then runs dry, though its work wrote nothing that the host can read.",
+            "{name} drains a queue {}, which then goes idle, though its work wrote nothing that the host can read.",
             context.how_often(calls.len())
         ),
         remedy: "Keep two frames in flight, each with its own command buffers and fence, and wait for the fence of \

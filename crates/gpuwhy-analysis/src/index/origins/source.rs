@@ -105,6 +105,7 @@ mod tests {
         for (function, short) in [
             ("void at::native::(anonymous namespace)::fill<float, 4>(at::Tensor const&)", "at::native::fill"),
             ("Solver::step(int) const", "Solver::step"),
+            ("void scan<long>(long*) [clone .isra.0]", "scan"),
             ("operator new(unsigned long)", "operator new"),
             ("train.<locals>.step", "train.<locals>.step"),
             ("<module>", "<module>"),

@@ -8,8 +8,9 @@ pub mod calls;
 pub mod describing;
 mod exit;
 pub mod interpose;
+pub mod lease;
 mod memo;
-mod quick_clock;
+pub mod quick_clock;
 pub mod ranges;
 mod sampler;
 pub mod selection;
@@ -18,7 +19,7 @@ pub mod thread_log;
 pub mod writer;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU32};
 use std::sync::{Mutex, Once, OnceLock};
 
 use rustc_hash::FxHashSet;
@@ -50,8 +51,6 @@ pub struct Recorder {
     /// Rows too rare to need a fast path.
     pub facts: Mutex<BatchBuilder>,
     pub has_faulted: AtomicBool,
-    /// What a framework's allocator has in use, by device. It is kept only under `gpuwhy watch`.
-    pub tensor_bytes: [AtomicU64; 16],
     names: Mutex<FxHashSet<&'static str>>,
     gate: Mutex<Gate>,
     recording: AtomicBool,
@@ -124,7 +123,6 @@ impl Recorder {
             mailbox: Mailbox::default(),
             facts: Mutex::default(),
             has_faulted: false.into(),
-            tensor_bytes: Default::default(),
             names: Mutex::default(),
             gate: Mutex::new(Gate::new(settings, Order::read(&settings.folder))),
             recording: AtomicBool::new(false),

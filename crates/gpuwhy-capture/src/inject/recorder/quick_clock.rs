@@ -32,8 +32,26 @@ pub struct QuickClock {
     baseline: Option<Reading>,
 }
 
+/// Turns the counter into time, for a moment around a true reading.
+#[derive(Clone, Copy, Default)]
+pub struct Scale {
+    at: Reading,
+    rate: u64,
+}
+
+impl Scale {
+    pub fn ticks_in(self, duration_ns: i64) -> u64 {
+        ((duration_ns as u64) << FRACTION_BITS) / self.rate.max(1)
+    }
+
+    pub fn time_ns(self, ticks: u64) -> i64 {
+        let elapsed = i128::from(ticks.wrapping_sub(self.at.ticks) as i64);
+        self.at.time_ns + ((elapsed * i128::from(self.rate)) >> FRACTION_BITS) as i64
+    }
+}
+
 #[inline]
-fn ticks() -> u64 {
+pub fn ticks() -> u64 {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: it only reads the counter.
     return unsafe { std::arch::x86_64::_rdtsc() };
@@ -52,6 +70,11 @@ impl QuickClock {
     #[inline]
     pub fn now_ns(&mut self) -> i64 {
         self.extrapolate(ticks()).unwrap_or_else(|| self.read())
+    }
+
+    /// Ask for the time first.
+    pub fn scale(&self) -> Option<Scale> {
+        (self.reach_ticks > 0).then_some(Scale { at: self.last, rate: self.rate })
     }
 
     #[inline]

@@ -91,7 +91,7 @@ pub struct ThreadLog {
 impl ThreadLog {
     pub fn current_call(&self) -> Option<&'static ApiFunction> {
         // SAFETY: only `enter_call` stores a pointer here, to a function that lasts.
-        unsafe { self.call.load(Acquire).as_ref() }
+        unsafe { self.call.load(Acquire).as_ref() }.or_else(|| super::lease::LEASE.call_of(self.tid))
     }
 
     /// For the thread itself. Returns false, and changes nothing, if it is in a call already.

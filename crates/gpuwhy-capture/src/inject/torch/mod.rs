@@ -6,7 +6,7 @@
 mod checked;
 mod inputs;
 mod modules;
-mod tensors;
+pub mod tensors;
 
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::AtomicBool;

@@ -5,8 +5,8 @@
 //! is taken for large tensors, and for all during a while after the memory in use has reached a new height.
 
 use std::ffi::CStr;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 
 use rustc_hash::FxHashSet;
@@ -58,6 +58,8 @@ struct Blocks {
 
 static ORIGINALS: OnceLock<(ReportBlock, ReportFailure)> = OnceLock::new();
 static HAS_TRIED: AtomicBool = AtomicBool::new(false);
+/// By device, under `gpuwhy watch`.
+static BYTES_IN_USE: [AtomicU64; 16] = [const { AtomicU64::new(0) }; 16];
 static BLOCKS: PerProcess<Mutex<Blocks>> = PerProcess::new();
 
 /// Does nothing until the program has loaded the allocator.
@@ -76,14 +78,19 @@ pub fn attach(recorder: &Recorder) {
             return;
         };
         ORIGINALS.get_or_init(|| (*block, *failure));
-        let hooks =
-            [(REPORT_BLOCK, on_block as *const () as usize), (REPORT_FAILURE, on_failure as *const () as usize)];
+        let on_block: ReportBlock = if recorder.settings.is_watch() { on_watched_block } else { on_block };
+        let hooks = [(REPORT_BLOCK, on_block as usize), (REPORT_FAILURE, on_failure as *const () as usize)];
         interpose::imports_of(ALLOCATOR, &hooks);
     }
 }
 
 pub fn forget() {
     BLOCKS.forget();
+    BYTES_IN_USE.iter().for_each(|bytes| bytes.store(0, Relaxed));
+}
+
+pub fn bytes_in_use() -> Option<u64> {
+    Some(BYTES_IN_USE.iter().map(|bytes| bytes.load(Relaxed)).sum()).filter(|&bytes| bytes > 0)
 }
 
 impl Blocks {
@@ -117,10 +124,6 @@ unsafe extern "C-unwind" fn on_block(address: usize, bytes: i64, allocated: u64,
         if recorder.settings.check.is_some() {
             return check::tensors::block(address as u64, bytes);
         }
-        if recorder.settings.is_watch() {
-            let of_device = recorder.tensor_bytes.get(device.index as usize);
-            return of_device.into_iter().for_each(|bytes| bytes.store(allocated, Relaxed));
-        }
         let mut blocks = lock(BLOCKS.get_or_init(Mutex::default));
         // A free counts even during a pause, or its block would seem to live for ever.
         let is_wanted = match bytes {
@@ -135,6 +138,19 @@ unsafe extern "C-unwind" fn on_block(address: usize, bytes: i64, allocated: u64,
             log(recorder, AllocationRow { address: address as u64, ..row(bytes, allocated, reserved, device) });
         }
     });
+    // SAFETY: it is the function that the allocator meant to call.
+    ORIGINALS.get().inspect(|(original, _)| unsafe { original(address, bytes, allocated, reserved, device) });
+}
+
+/// It comes twice for each operator, so it leaves the recorder's memory alone.
+unsafe extern "C-unwind" fn on_watched_block(
+    address: usize,
+    bytes: i64,
+    allocated: u64,
+    reserved: u64,
+    device: Device,
+) {
+    BYTES_IN_USE.get(device.index as usize).inspect(|in_use| in_use.store(allocated, Relaxed));
     // SAFETY: it is the function that the allocator meant to call.
     ORIGINALS.get().inspect(|(original, _)| unsafe { original(address, bytes, allocated, reserved, device) });
 }

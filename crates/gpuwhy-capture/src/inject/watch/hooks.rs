@@ -12,6 +12,7 @@ use crate::base::modules::reopen;
 use crate::format::{CallClass, verb_of};
 use crate::inject::cuda::failed_allocations::takes_size;
 use crate::inject::recorder::calls::ApiFunction;
+use crate::inject::recorder::lease::LEASE;
 use crate::inject::recorder::{Recorder, interpose};
 use crate::inject::{guard, lock};
 use crate::nvidia::driver::fetch;
@@ -55,9 +56,35 @@ pub struct Hooked {
     pub role: Role,
     pub takes_size: bool,
     token: u64,
+    is_launch: bool,
     /// It takes a launch's grid in a struct.
     is_configured: bool,
     original: Function,
+}
+
+impl Hooked {
+    #[inline(always)]
+    fn handle(&self, arguments: &Arguments) -> usize {
+        if self.is_configured { arguments[1] } else { arguments[0] }
+    }
+
+    /// What the lease knows a launch by.
+    #[inline(always)]
+    pub fn kernel(&self, arguments: &Arguments) -> u64 {
+        self.token ^ self.handle(arguments) as u64
+    }
+
+    /// # Safety
+    /// The arguments are those of a launch that has succeeded.
+    #[inline(always)]
+    unsafe fn blocks(&self, arguments: &Arguments) -> u64 {
+        let [x, y, z] = match self.is_configured {
+            // SAFETY: the configuration begins with the grid.
+            true => unsafe { *(arguments[0] as *const [u32; 3]) },
+            false => [arguments[1] as u32, arguments[2] as u32, arguments[3] as u32],
+        };
+        (u64::from(x) * u64::from(y)).saturating_mul(z.into())
+    }
 }
 
 macro_rules! hooks {
@@ -77,9 +104,27 @@ unsafe extern "C" fn hook<const SLOT: usize>(
     a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize,
 ) -> u32 {
     // SAFETY: a hook is handed out only once its slot is filled, and these are the program's own arguments.
-    unsafe { pass_on(SLOTS[SLOT].get().unwrap_unchecked(), &[a, b, c, d, e, f, g, h, i, j, k]) }
+    unsafe {
+        let (hooked, arguments) = (SLOTS[SLOT].get().unwrap_unchecked(), [a, b, c, d, e, f, g, h, i, j, k]);
+        let entry = hooked.is_launch.then(|| LEASE.enter(&hooked.function, hooked.kernel(&arguments)));
+        let Some(entry) = entry.flatten() else {
+            return pass_on(hooked, &{ arguments });
+        };
+        let result = (hooked.original)(a, b, c, d, e, f, g, h, i, j, k);
+        if !LEASE.leave(entry, (result == 0).then(|| hooked.blocks(&arguments))) {
+            end_lease(hooked, &{ arguments }, entry.1, result);
+        }
+        result
+    }
 }
 
+#[cold]
+#[inline(never)]
+fn end_lease(hooked: &'static Hooked, arguments: &Arguments, start_ticks: u64, result: u32) {
+    guard((), || super::after_leased(hooked, arguments, start_ticks, result));
+}
+
+#[cold]
 #[inline(never)]
 unsafe fn pass_on(hooked: &'static Hooked, arguments: &Arguments) -> u32 {
     let (began, [a, b, c, d, e, f, g, h, i, j, k]) = (guard(None, || super::before(hooked)), *arguments);
@@ -116,6 +161,7 @@ fn hook_for(listed: &str, address: usize) -> Option<usize> {
         role: roles.into_iter().find(|(start, _)| verb.starts_with(start)).map_or(Role::Plain, |(_, role)| role),
         takes_size: takes_size(verb),
         token: token(name, ""),
+        is_launch: CallClass::of(name) == CallClass::Launch,
         is_configured: verb == "LaunchKernelEx",
         // SAFETY: the driver has given that address for the function; see `Arguments`.
         original: unsafe { std::mem::transmute::<usize, Option<Function>>(address) }?,
@@ -206,17 +252,14 @@ impl Names {
         arguments: &Arguments,
         has_succeeded: bool,
     ) -> (u64, &'static str, u64) {
-        if hooked.function.class != CallClass::Launch || !has_succeeded {
+        if !hooked.is_launch || !has_succeeded {
             return (hooked.token, "", if hooked.role == Role::LaunchGraph { arguments[0] as u64 } else { 0 });
         }
-        let (handle, grid) = match hooked.is_configured {
-            // SAFETY: the configuration begins with the grid.
-            true => (arguments[1], unsafe { *(arguments[0] as *const [u32; 3]) }),
-            false => (arguments[0], [1, 2, 3].map(|at| arguments[at] as u32)),
-        };
+        let handle = hooked.handle(arguments);
         let known = self.0.get(&(hooked.token, handle)).copied();
         let (token, name) = known.unwrap_or_else(|| self.learn(recorder, hooked, handle));
-        (token, name, grid.into_iter().map(u64::from).fold(1, u64::saturating_mul))
+        // SAFETY: as the caller promises.
+        (token, name, unsafe { hooked.blocks(arguments) })
     }
 
     #[cold]

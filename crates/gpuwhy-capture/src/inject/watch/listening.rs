@@ -34,9 +34,13 @@ impl Listening {
         }
     }
 
+    pub fn is_on(&self) -> bool {
+        self.calls_left > 0
+    }
+
     #[inline]
     pub fn hear(&mut self, recorder: &Recorder, this: &mut ThisThread, call: &Call) {
-        if self.calls_left > 0 {
+        if self.is_on() {
             self.note(recorder, this, call);
         }
     }

@@ -5,11 +5,12 @@ use crate::inject::recorder::Recorder;
 use crate::inject::recorder::calls::ApiFunction;
 use crate::inject::recorder::stacks::Stack;
 use crate::inject::recorder::thread_log::ThisThread;
+use crate::inject::torch::tensors;
 use crate::nvidia::contexts;
 use crate::protocol::watch::{self, Anchor, HOLD_UP_NS};
 
 /// A call that does not wait for the GPU takes a few microseconds, unless the GPU's queue is full.
-const SLOW_CALL_NS: i64 = 50_000;
+pub const SLOW_CALL_NS: i64 = 50_000;
 /// Between two of the writer's visits.
 const MOST_ROWS: usize = 4096;
 
@@ -57,9 +58,16 @@ impl Log {
         let previous = std::mem::replace(&mut self.token, call.token);
         let ends_step = self.anchor.is_some_and(|anchor| anchor.matches(previous, call.token));
         if ends_step {
-            self.end_step(recorder);
+            self.end_step();
         }
         ends_step
+    }
+
+    /// Launches that came quickly and ended no step, with the last one's token, thread and end.
+    pub fn add_plain(&mut self, launches: u64, blocks: u64, (token, thread, end_ns): (u64, u64, i64)) {
+        (self.step.launches, self.step.blocks) =
+            (self.step.launches + launches, self.step.blocks.saturating_add(blocks));
+        (self.token, self.thread, self.end_ns, self.has_waited) = (token, thread, self.end_ns.max(end_ns), false);
     }
 
     #[cold]
@@ -80,13 +88,13 @@ impl Log {
     }
 
     #[inline(never)]
-    fn end_step(&mut self, recorder: &Recorder) {
+    fn end_step(&mut self) {
         // Asking the driver costs a little, and a program seldom moves to another GPU.
         let device = self.step.device.filter(|_| !self.steps.is_empty()).or_else(contexts::device);
         let next = WatchedStepRow { start_ns: self.end_ns, is_traced: self.is_traced, device, ..Default::default() };
         let step = std::mem::replace(&mut self.step, next);
         if step.start_ns > 0 && self.steps.len() < MOST_ROWS {
-            let (duration_ns, tensor_bytes) = (self.end_ns - step.start_ns, super::tensor_bytes(recorder));
+            let (duration_ns, tensor_bytes) = (self.end_ns - step.start_ns, tensors::bytes_in_use());
             self.steps.push(WatchedStepRow { duration_ns, tensor_bytes, ..step });
         }
     }

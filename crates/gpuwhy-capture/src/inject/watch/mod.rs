@@ -4,17 +4,18 @@
 //! [hooked](hooks) and [counted](log) without it, and it is borrowed only for a short [`window`].
 
 mod hooks;
+mod leasing;
 mod listening;
 mod log;
 mod window;
 
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::cuda::{self, failed_allocations};
 use super::lock;
 use super::recorder::Recorder;
 use super::recorder::backend::{Backend, PerProcess};
+use super::recorder::lease::LEASE;
 use super::recorder::thread_log::ThisThread;
 use super::recorder::writer::Output;
 use crate::format::{AllocationRow, CallClass, HoldUpRow};
@@ -22,6 +23,7 @@ use crate::now_ns;
 use crate::nvidia::contexts;
 use crate::protocol::watch::{self, Orders, State};
 use hooks::{Arguments, Hooked, Role};
+use leasing::Leasing;
 use listening::Listening;
 use log::{Call, Log};
 use window::Window;
@@ -33,6 +35,7 @@ const STATE_INTERVAL_NS: i64 = 400_000_000;
 #[derive(Default)]
 struct Watch {
     log: Log,
+    leasing: Leasing,
     listening: Listening,
     window: Window,
     state: State,
@@ -66,13 +69,21 @@ fn before(hooked: &'static Hooked) -> Option<(&'static Recorder, i64)> {
     Some((recorder, start_ns??))
 }
 
-#[inline]
+/// For a launch that began under the lease, and then took long or failed.
+fn after_leased(hooked: &'static Hooked, arguments: &Arguments, start_ticks: u64, result: u32) {
+    if let Some(((recorder, _), (watch, _))) = before(hooked).zip(WATCH.get()) {
+        let start_ns = lock(watch).leasing.time_ns(start_ticks);
+        after(recorder, hooked, arguments, start_ns, result);
+    }
+}
+
 fn after(recorder: &'static Recorder, hooked: &'static Hooked, arguments: &Arguments, start_ns: i64, result: u32) {
     let Some((watch, _)) = WATCH.get() else { return };
     let turn = ThisThread::with(recorder, |this| {
         let end_ns = this.calls.clock.now_ns().max(start_ns);
         this.stacks.call_ended(&this.shared, end_ns);
-        let Watch { log, listening, window, state, names } = &mut *lock(watch);
+        let Watch { log, leasing, listening, window, state, names } = &mut *lock(watch);
+        leasing.book(log, state);
         // SAFETY: these are the arguments of a call of that function, which has succeeded.
         let (token, kernel, size) = unsafe { names.describe(recorder, hooked, arguments, result == 0) };
         let call = Call { function: &hooked.function, token, kernel, size, start_ns, end_ns };
@@ -84,6 +95,9 @@ fn after(recorder: &'static Recorder, hooked: &'static Hooked, arguments: &Argum
         listening.hear(recorder, this, &call);
         let ends_step = log.add(recorder, this, &call);
         let turn = window.turn(ends_step, end_ns, state);
+        let (kernel, may_lease) =
+            ((result == 0).then(|| hooked.kernel(arguments)), !listening.is_on() && !window.is_open());
+        leasing.renew(this, &call, kernel, log.anchor, may_lease);
         // Calls that CUPTI or we make next are not the program's.
         if turn.is_none() && result == 0 {
             this.shared.leave_call();
@@ -156,8 +170,12 @@ impl Backend for WatchBackend {
         let Some((watch, written)) = WATCH.get() else { return };
         let (orders, mut written) = (Orders::read(&recorder.settings.folder, recorder.pid), lock(written));
         let mut watch = lock(watch);
+        let Watch { log, leasing, state, .. } = &mut *watch;
+        leasing.book(log, state);
         if let Some(orders) = orders {
-            watch.log.anchor = orders.anchor;
+            if std::mem::replace(&mut log.anchor, orders.anchor) != orders.anchor {
+                LEASE.forget_plain();
+            }
             watch.listening.obey(orders.listening);
             watch.window.obey(&orders);
         }
@@ -191,8 +209,4 @@ impl Backend for WatchBackend {
     fn forget(&self) {
         WATCH.forget();
     }
-}
-
-fn tensor_bytes(recorder: &Recorder) -> Option<u64> {
-    Some(recorder.tensor_bytes.iter().map(|bytes| bytes.load(Relaxed)).sum()).filter(|&bytes| bytes > 0)
 }

@@ -43,7 +43,7 @@ fn print_report(session: &Session, args: &Args, saved: &Saved) -> Result<bool> {
     if is_amd {
         let (command, path) = (command_line::of(&args.command), quoted(&session.destination.path.to_string_lossy()));
         render::say(format_args!(
-            "on AMD's GPUs only the gauges are recorded: see `gpuwhy stats gpu-metrics {path}`. For the timeline, run\n  \
+            "on AMD's GPUs only metrics are recorded: see `gpuwhy stats gpu-metrics {path}`. For the timeline, run\n  \
             rocprofv3 --runtime-trace --output-format json -d rocprof -- {command}\n  gpuwhy report rocprof"
         ));
     } else if is_empty && saved.goes_on && !has_said_why {

@@ -49,7 +49,7 @@ pub fn run(args: &Args, kernels: Option<KernelSettings>) -> Result<()> {
     let gauges = session.as_ref().map(|session| GaugeChild::start(&session.settings, running.pid(), !args.no_gauges));
     let ended = running.wait(|| session.iter_mut().for_each(|session| session.destination.claim.renew()))?;
     if gauges.is_some_and(|gauges| gauges.and_then(GaugeChild::finish).is_err()) && !args.no_gauges {
-        render::say("the reader of the GPU's gauges failed, so some of its samples are missing");
+        render::say("the reader of the GPU's metrics failed, so some of its samples are missing");
     }
     if counters.is_some_and(|counters| !counters.finish()) {
         render::say("the sampler of the GPU's counters failed, so some of its samples are missing");

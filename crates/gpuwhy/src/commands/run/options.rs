@@ -61,7 +61,7 @@ pub struct Args {
     #[arg(long, alias = "gpu-metrics-device", value_name = "LIST", value_delimiter = ',', help_heading = METRICS)]
     gpu_metrics_devices: Vec<String>,
 
-    /// Do not read the GPUs' gauges, such as utilization, clocks and power
+    /// Do not read the GPUs' utilization, clocks and power
     #[arg(long, help_heading = METRICS)]
     pub no_gauges: bool,
 
