@@ -163,7 +163,6 @@ impl Program {
     fn kinds(self) -> Vec<(StepKind, usize)> {
         let mut counts = std::collections::BTreeMap::new();
         gpuwhy_analysis::steps::find_steps(&Scope::whole(&self.finish()))
-            .0
             .iter()
             .for_each(|step| *counts.entry(step.kind).or_default() += 1);
         counts.into_iter().collect()
@@ -598,8 +597,10 @@ fn a_kernel_that_starts_early_and_waits_inside_itself_gains_from_a_faster_produc
     }
     let trace = program.finish();
     let scope = Scope::whole(&trace);
+    let analysis = Analysis::new(&scope);
     let result = what_if(
-        &Analysis::new(&scope).unwrap(),
+        analysis.as_ref(),
+        analysis.as_ref().and_then(Analysis::steps),
         &[Change { target: Target::Pattern("producer".into()), speedup: Some(2.0) }],
         &[],
     )

@@ -98,7 +98,7 @@ impl OpenTrace {
 
     /// The number of the step in which the work was launched. A step takes in the launches up to the next one's start.
     pub(crate) fn step_of(&self, work: &Work) -> Option<usize> {
-        let steps = self.steps.get_or_init(|| steps::find_steps(self.scope()).0);
+        let steps = self.steps.get_or_init(|| steps::find_steps(self.scope()));
         let (process, launch_ns) = (Some(self.streams[work.stream].process), self.calls[work.call?].start_ns);
         let next = steps.partition_point(|step| (step.process, step.start_ns) <= (process, launch_ns));
         let step = steps[..next].last().filter(|step| step.process == process)?;

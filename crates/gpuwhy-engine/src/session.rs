@@ -8,13 +8,14 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gpuwhy_analysis::base::warning::{Warning, WarningKind};
 use gpuwhy_analysis::index::filter::{Filter, check_number};
 use gpuwhy_analysis::kernels::roofline::Roofline;
 use gpuwhy_analysis::model::best_roofline;
 use gpuwhy_analysis::ranks::{Job, is_on_one_clock, put_on_one_clock};
 use gpuwhy_analysis::replay::Analysis;
+use gpuwhy_analysis::replay::long_run::LongRun;
 use gpuwhy_analysis::replay::whatif::{Change, WhatIf, what_if};
 use gpuwhy_analysis::report::{Report, report_with};
 use gpuwhy_analysis::stats::trust;
@@ -214,17 +215,23 @@ impl Session {
             check_number("rank", Some(rank), trace.processes.iter().filter_map(|process| process.rank))?;
         }
         let (scope, alone);
-        let analysis = match (trace.analysis(), ranks) {
-            // Processes that never meet are no job, and the others would only hide what this one gains.
-            (Some(all), &[rank]) if !all.graph.joint.joins_processes() => {
-                scope = steps::select(trace, Filter { rank: Some(rank), ..self.filter.clone() })?;
-                alone = Analysis::new(&scope);
-                alone.as_ref()
+        // Processes that never meet are no job, and the others would only hide what this one gains.
+        let is_alone = ranks.len() == 1 && trace.analysis().is_some_and(|all| !all.graph.joint.joins_processes());
+        let own = match is_alone {
+            true => {
+                scope = steps::select(trace, Filter { rank: Some(ranks[0]), ..self.filter.clone() })?;
+                &scope
             }
-            (analysis, _) => analysis,
+            false => trace.scope(),
         };
-        let analysis = analysis.context("the selected part of the trace holds no GPU work to change")?;
-        let result = what_if(analysis, changes, ranks)?;
+        let result = match LongRun::of(own) {
+            Some(run) => what_if(run.each(), run.steps(), changes, ranks)?,
+            None => {
+                alone = is_alone.then(|| Analysis::new(own)).flatten();
+                let analysis = if is_alone { alone.as_ref() } else { trace.analysis() };
+                what_if(analysis, analysis.and_then(Analysis::steps), changes, ranks)?
+            }
+        };
         let notes = Vec::from_iter(note::of_replay(&result.replay.limits).chain(self.warnings(Clocks::Aligned)?));
         let rank = ranks.first().copied().filter(|_| ranks.len() == 1).or(self.filter.rank);
         Ok(Answer { filters: Filter { rank, ..self.filter.clone() }, ..self.answer(result, notes) })

@@ -54,7 +54,7 @@ export const watchLines = ({ watch_lines }) =>
 /** @param {Report} report */
 export function tooLong({ stopped_ns }) {
   if (stopped_ns === null) return null;
-  return `This trace is too long to analyse whole: the analysis stops at ${moment(stopped_ns, 1e6)}. The recorded events are all shown. To analyse a later part, open it with --from.`;
+  return `The findings are of the whole run. The list of steps, the critical path and the causes on the timeline stop at ${moment(stopped_ns, 1e6)}; to see a later part of those, open it with --from.`;
 }
 
 /** @param {Report} report @param {Outline} outline */

@@ -33,7 +33,6 @@ pub enum WarningKind {
     OverlappingKernels,
     UncheckedRaces,
     MoreRaces,
-    StepsCutShort,
     NoSteps,
     UntiedCollectives,
     UnmatchedCollectives,

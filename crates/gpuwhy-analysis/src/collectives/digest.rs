@@ -15,7 +15,6 @@ use crate::base::cause::Cause;
 use crate::base::intervals::Intervals;
 use crate::base::labels::work_name;
 use crate::base::thresholds::ranks::{BYSTANDER_PARTS, NOTABLE_IDLE_NS};
-use crate::base::units;
 use crate::base::warning::{Warning, WarningKind};
 use crate::gpu_metrics::condition::Condition;
 use crate::index::busy::busy_causes;
@@ -109,13 +108,7 @@ impl Members {
         let mut tallies: Vec<Tally> = places.iter().map(|_| Tally::default()).collect();
         let of_process = |process| places.range((process, 0)..=(process, u32::MAX)).map(|(_, &tally)| tally);
 
-        let (steps, stopped_ns) = if self.skips_steps { Default::default() } else { find_steps(scope) };
-        self.warnings.extend(stopped_ns.map(|time_ns| {
-            WarningKind::StepsCutShort.with(format!(
-                "the trace is so long that steps were sought only up to {}; choose others with --from",
-                units::moment(time_ns)
-            ))
-        }));
+        let steps = if self.skips_steps { Vec::new() } else { find_steps(scope) };
         for steps in steps.chunk_by(|a, b| a.process == b.process) {
             for tally in steps[0].process.into_iter().flat_map(of_process) {
                 take_steps(&mut tallies[tally], steps);

@@ -1,7 +1,10 @@
 //! The change, split up in four ways. Each of them adds up to the whole, to the nanosecond.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
 
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use ts_rs::TS;
 
@@ -58,7 +61,7 @@ type Entries<'a> = Vec<(&'a Account, Amount)>;
 /// A GPU's mean step in whole nanoseconds, which add up to `total_ns`.
 fn entries(side: &Side, total_ns: i64) -> Entries<'_> {
     let mut entries: Entries = side.ledger.iter().map(|(account, amount)| (account, *amount)).collect();
-    entries.sort_by_key(|(account, _)| *account);
+    entries.par_sort_unstable_by_key(|(account, _)| *account);
     let (gpus, mut exact_ns, mut given_ns, last) = (side.gpus(), 0.0, 0.0, entries.len().saturating_sub(1));
     for (index, (_, amount)) in entries.iter_mut().enumerate() {
         exact_ns += amount.booked_ns / gpus;
@@ -80,13 +83,16 @@ fn order(part: &Part) -> impl Ord + use<> {
     std::cmp::Reverse((part.change_ns.unsigned_abs(), part.after_ns))
 }
 
-fn grouped<'a, Name: Ord + Into<String>>(sides: &[Entries<'a>; 2], name: impl Fn(&'a Account) -> Name) -> Vec<Part> {
-    let mut groups: BTreeMap<Name, [Amount; 2]> = BTreeMap::new();
+fn grouped<'a, Name: Eq + Hash + Into<String>>(
+    sides: &[Entries<'a>; 2],
+    name: impl Fn(&'a Account) -> Name,
+) -> Vec<Part> {
+    let mut groups: FxHashMap<Name, [Amount; 2]> = FxHashMap::default();
     for (side, entries) in sides.iter().enumerate() {
         entries.iter().for_each(|(account, amount)| groups.entry(name(account)).or_default()[side].add(*amount, 1.0));
     }
     let mut parts: Vec<_> = groups.into_iter().map(|(name, amounts)| part(name.into(), amounts)).collect();
-    parts.sort_by_key(order);
+    parts.par_sort_unstable_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.name.cmp(&b.name)));
     parts
 }
 

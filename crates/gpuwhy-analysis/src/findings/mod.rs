@@ -85,8 +85,8 @@ pub fn rules() -> impl Iterator<Item = &'static Rule> {
     OF_TIMELINE.into_iter().chain(&vulkan::RULES).chain(&kernel_counters::RULES)
 }
 
-const EVIDENCE_SHOWN: usize = 5;
-const INSTANCES_KEPT: usize = 1000;
+pub(crate) const EVIDENCE_SHOWN: usize = 5;
+pub(crate) const INSTANCES_KEPT: usize = 1000;
 /// The second replay then takes at most 150 MB.
 const MOST_EVENTS_OF_TWO_REPLAYS: usize = 2_000_000;
 
@@ -203,6 +203,11 @@ fn some_ranks(analysis: &Analysis, found: &Candidate) -> Vec<u32> {
     if own.len() < all.len() { Vec::from_iter(own) } else { Vec::new() }
 }
 
+pub(crate) fn is_worth_showing(rule: &str, saving_ns: i64, baseline_ns: i64) -> bool {
+    (saving_ns > 0 && saving_ns >= baseline_ns / (100 / SMALLEST_SAVING_PERCENT))
+        || vulkan::ALWAYS_SHOWN.contains(&rule)
+}
+
 /// Estimates each candidate's saving, and keeps those that are worth fixing.
 pub fn findings(analysis: &Analysis, candidates: Candidates) -> Findings {
     let baseline_ns = analysis.baseline_ns;
@@ -222,10 +227,7 @@ pub fn findings(analysis: &Analysis, candidates: Candidates) -> Findings {
     let alone_ns = savings_ns(candidates.all.iter().map(|(_, found)| vec![&found.edit]).collect());
     let mut estimates =
         Vec::from_iter(alone_ns.into_iter().zip(candidates.all).map(|(ns, (rule, found))| (ns.max(0), rule, found)));
-    estimates.retain(|&(saving_ns, rule, _)| {
-        (saving_ns > 0 && saving_ns >= baseline_ns / (100 / SMALLEST_SAVING_PERCENT))
-            || vulkan::ALWAYS_SHOWN.contains(&rule)
-    });
+    estimates.retain(|&(saving_ns, rule, _)| is_worth_showing(rule, saving_ns, baseline_ns));
     estimates.sort_by_key(|(saving_ns, ..)| -saving_ns);
 
     let mut list: Vec<Finding> =

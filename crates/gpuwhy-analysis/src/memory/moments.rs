@@ -52,7 +52,7 @@ pub fn moments(scope: &Scope, starts_ns: &[i64]) -> Moments {
     let histories = histories(scope);
     let Some(history) = fullest(scope, &histories) else { return Moments::default() };
     let (attributed, operators) =
-        (Attributed::new(scope, history, &find_steps(&scope.unfiltered()).0), scope.indexes.operators());
+        (Attributed::new(scope, history, &find_steps(&scope.unfiltered())), scope.indexes.operators());
     let (mut groups, mut known) = (Groups::default(), FxHashMap::default());
     let group_of = Vec::from_iter((0..history.blocks.len()).map(|block| {
         let (site, category) = (attributed.site(block), attributed.categories[block]);

@@ -95,7 +95,7 @@ pub fn memory<'a>(scope: &Scope<'a>, interval_ns: Option<i64>) -> Result<Memory<
             frees: counted().filter(|event| event.freed).count() as u64,
         });
         if fullest == Some(history.heap) {
-            let attributed = Attributed::new(scope, history, &find_steps(&scope.unfiltered()).0);
+            let attributed = Attributed::new(scope, history, &find_steps(&scope.unfiltered()));
             (memory.at_peak, memory.fixes) = (attributed.live(at), attributed.fixes(selected, at));
             memory.list(scope, history, &attributed.sites);
         } else {

@@ -11,7 +11,7 @@ use crate::base::thresholds::model::LEAST_COVERAGE_PERCENT;
 use crate::base::units;
 use crate::index::operators::{Operators, Phase};
 
-const EXCESSES_KEPT: usize = 3;
+pub(crate) const EXCESSES_KEPT: usize = 3;
 
 #[derive(Clone, Debug, Serialize, TS)]
 pub struct Utilization {

@@ -195,14 +195,11 @@ impl Job {
 }
 
 pub fn of_report(scope: &Scope, summary: &Summary, analysis: Option<&Analysis>) -> Option<Overview> {
-    let stopped_ns = analysis.and_then(Analysis::stopped_ns);
     let working = summary.processes.iter().filter(|process| process.kernels > 0).count();
     let has_dumps = scope.trace.has_dumps();
     (summary.devices.max(working) > 1 || summary.trust.unfinished > 0 || has_dumps).then_some(())?;
-    // A hang is at the end.
-    let analysed = stopped_ns.filter(|_| summary.trust.unfinished == 0 && !scope.filter.has_instances());
     let mut members = Members::default();
-    members.add(analysed.map(|end_ns| scope.between(scope.bounds_ns().0, end_ns)).as_ref().unwrap_or(scope));
+    members.add(scope);
     let mut job = Job::new(members);
     analysis.into_iter().for_each(|analysis| job.replay_without_stragglers(analysis));
     (!job.groups.is_empty() || has_dumps).then(|| job.overview()).filter(|overview| !overview.verdict.is_empty())

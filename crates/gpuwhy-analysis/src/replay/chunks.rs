@@ -1,7 +1,7 @@
 //! Analyses a run of any length, for a comparison.
 //!
-//! A report may stop after [`MOST_EVENTS`], since the first steps stand for the rest. A gate may not. So the steps are
-//! found in the whole trace, and their time is cut into chunks that each get a graph of their own, one after the other.
+//! A gate reads every step, and books each nanosecond once. So the steps are found in the whole trace, and their time is
+//! cut into chunks of [`MOST_EVENTS`] that each get a graph of their own, one after the other.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::base::intervals::Intervals;
 use crate::collectives::Matched;
 use crate::index::scope::Scope;
 use crate::steps::Step;
-use crate::steps::window::{self, Coverage, MOST_EVENTS, Part, Window};
+use crate::steps::window::{self, Coverage, MOST_EVENTS, Window};
 
 pub struct Chunks<'a> {
     scope: &'a Scope<'a>,
@@ -71,16 +71,7 @@ impl<'a> Chunks<'a> {
         let of_calls = scope.calls().step_by(MOST_EVENTS).skip(1).map(|(_, call)| call.start_ns);
         let mut cuts: Vec<i64> = of_work.chain(of_calls).chain([i64::MIN, i64::MAX]).collect();
         cuts.sort_unstable();
-        let chunk_at = |time_ns: i64| cuts.partition_point(|&cut_ns| cut_ns <= time_ns) - 1;
-        let empty = |_| Window { step_range: whole.step_range.clone(), ..Window::default() };
-        let mut windows: Vec<Window> = (0..cuts.len()).map(empty).collect();
-        for part in &whole.parts {
-            for chunk in chunk_at(part.start_ns)..=chunk_at(part.end_ns) {
-                let (start_ns, end_ns) = (part.start_ns.max(cuts[chunk]), part.end_ns.min(cuts[chunk + 1]));
-                windows[chunk].parts.extend((start_ns < end_ns).then_some(Part { start_ns, end_ns, ..*part }));
-            }
-        }
-        whole.steps.iter().for_each(|step| windows[chunk_at(step.start_ns)].steps.push(step.clone()));
+        let mut windows = whole.cut_at(&cuts);
         windows.retain(|window| !window.parts.is_empty());
         windows
     }

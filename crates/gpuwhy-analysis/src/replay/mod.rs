@@ -14,13 +14,14 @@ pub mod joint;
 mod joint_order;
 mod layout;
 mod learn;
+pub mod long_run;
 mod meetings;
 pub mod path;
 mod schedule;
 pub mod semaphores;
 #[cfg(test)]
 pub(crate) mod simulated;
-mod slow_steps;
+pub(crate) mod slow_steps;
 mod stream_order;
 #[cfg(test)]
 mod tests;
@@ -92,6 +93,7 @@ pub struct ReplayCheck {
 
 impl<'a> Analysis<'a> {
     /// Analyses `--range` if there is one, else the steps after the warm-up, else everything. `None` with no GPU work.
+    /// Of a [`long_run::LongRun`], it holds only the beginning.
     pub fn new(scope: &'a Scope<'a>) -> Option<Self> {
         Self::covering(scope, Coverage::FirstSteps)
     }
@@ -228,10 +230,8 @@ impl<'a> Analysis<'a> {
         &self.window.steps
     }
 
-    /// One process's steps stand for those of all: in a job, those of the rank that starts last.
     pub fn steps_of_lead(&self) -> &[Step] {
-        let mut each = self.window.steps.chunk_by(|a, b| a.process == b.process);
-        each.find(|steps| self.window.lead.is_none_or(|lead| steps[0].process == Some(lead))).unwrap_or_default()
+        self.window.lead_of(&self.window.steps)
     }
 
     /// The range that is being analysed holds everything, as does that of a step, and so their names say nothing.
@@ -252,8 +252,7 @@ impl<'a> Analysis<'a> {
     }
 
     pub fn steps(&self) -> Option<Steps> {
-        let steps = Steps::of(self.steps_of_lead(), self.window.step_range.clone());
-        steps.filter(|_| self.scope.filter.range.is_none() || self.scope.filter.step.is_some())
+        self.window.figures(self.scope)
     }
 
     pub fn check(&self) -> ReplayCheck {
@@ -324,10 +323,6 @@ impl<'a> Analysis<'a> {
         }
         limits.extend(semaphores::limits(self));
         limits.extend(self.limits_of_job());
-        limits.extend(self.window.stopped_ns.map(|time_ns| {
-            let (events, moment) = (units::number(window::MOST_EVENTS as u64), units::moment(time_ns));
-            format!("only the first {events} launches were analysed, up to {moment}; choose others with --from")
-        }));
         limits
     }
 }

@@ -1,5 +1,6 @@
 //! The end-to-end effect of making a kernel, a range, a copy or the links faster.
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 
 use gpuwhy_trace::format::{Detail, WorkKind};
@@ -72,6 +73,8 @@ pub enum NoMatch {
          --speedup host_to_device=2"
     )]
     Links,
+    #[error("the selected part of the trace holds no GPU work to change")]
+    Work,
 }
 
 /// The part of an analysis that is changed.
@@ -95,26 +98,46 @@ impl Changed<'_> {
     }
 }
 
-/// `ranks` are those to change, in order; with none, all are.
-pub fn what_if(analysis: &Analysis, changes: &[Change], ranks: &[u32]) -> Result<WhatIf, NoMatch> {
-    let (changed, mut timing) = (Changed { analysis, ranks }, analysis.baseline.clone());
-    let apply = |change: &Change| match &change.target {
-        Target::Pattern(pattern) => apply(&changed, pattern, change.speedup, &mut timing),
-        Target::Links => change_links(&changed, change.speedup, &mut timing),
-    };
-    let changes = changes.iter().map(apply).collect::<Result<_, _>>()?;
-    let (baseline_ns, predicted_ns) = (analysis.baseline_ns, analysis.predict_ns(&timing));
+/// `ranks` are those to change, in order; with none, all are. The analyses are a run's one, or those of its stretches.
+pub fn what_if<'a>(
+    analyses: impl IntoIterator<Item = impl Borrow<Analysis<'a>>>,
+    steps: Option<Steps>,
+    changes: &[Change],
+    ranks: &[u32],
+) -> Result<WhatIf, NoMatch> {
+    let (mut elapsed_ns, mut baseline_ns, mut predicted_ns, mut replay) = (0, 0, 0, None::<ReplayCheck>);
+    let mut applied = Vec::from_iter(changes.iter().map(|_| None::<Result<Applied, NoMatch>>));
+    for analysis in analyses {
+        let analysis = analysis.borrow();
+        let (changed, mut timing) = (Changed { analysis, ranks }, analysis.baseline.clone());
+        for (change, so_far) in changes.iter().zip(&mut applied) {
+            let own = match &change.target {
+                Target::Pattern(pattern) => apply(&changed, pattern, change.speedup, &mut timing),
+                Target::Links => change_links(&changed, change.speedup, &mut timing),
+            };
+            *so_far = Some(match (so_far.take(), own) {
+                (Some(Ok(all)), Ok(own)) => {
+                    Ok(Applied { count: all.count + own.count, gpu_ns: all.gpu_ns + own.gpu_ns, ..all })
+                }
+                (Some(Ok(all)), Err(_)) => Ok(all),
+                (_, own) => own,
+            });
+        }
+        (elapsed_ns, baseline_ns) = (elapsed_ns + analysis.elapsed_ns, baseline_ns + analysis.baseline_ns);
+        predicted_ns += analysis.predict_ns(&timing);
+        replay = replay.into_iter().chain([analysis.check()]).reduce(ReplayCheck::and);
+    }
     let saving_ns = baseline_ns - predicted_ns;
     Ok(WhatIf {
-        elapsed_ns: analysis.elapsed_ns,
+        elapsed_ns,
         baseline_ns,
         predicted_ns,
         saving_ns,
         saving_percent: percent(saving_ns, baseline_ns).unwrap_or(0.0),
-        steps: analysis.steps(),
-        changes,
+        steps,
+        changes: applied.into_iter().flatten().collect::<Result<_, _>>()?,
         ranks: ranks.to_vec(),
-        replay: analysis.check(),
+        replay: replay.ok_or(NoMatch::Work)?,
     })
 }
 

@@ -1,10 +1,14 @@
 //! Everything that `gpuwhy report` shows.
 
+pub mod long_run;
+#[cfg(test)]
+mod long_run_tests;
 mod self_check;
 #[cfg(test)]
 mod vulkan_tests;
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use gpuwhy_trace::format::keys;
 use serde::Serialize;
@@ -23,6 +27,7 @@ use crate::kernels::{self, CounterRow};
 use crate::model::regions::Compiled;
 use crate::model::utilization::{Excess, Utilization};
 use crate::ranks::{self, Overview};
+use crate::replay::long_run::LongRun;
 use crate::replay::{Analysis, Cause, ReplayCheck, SlowSteps, TracerCost};
 use crate::stats::copies::{self, CopyRow};
 use crate::stats::kernels::{KernelRow, kernels};
@@ -30,7 +35,7 @@ use crate::stats::ranges::{self, RangeRow};
 use crate::stats::summary::{self, Summary};
 use crate::stats::trust;
 use crate::steps::start_up::{StartUpPart, start_up};
-use crate::steps::{Steps, says_warm_up};
+use crate::steps::{Step, Steps, says_warm_up};
 use crate::vulkan::classes::{self, ClassRow};
 use crate::vulkan::races;
 use crate::watch::explain::{Watched, explain};
@@ -117,31 +122,73 @@ pub struct Share {
 }
 
 pub fn report(scope: &Scope) -> Report {
-    let analysis = Analysis::new(scope);
-    report_with(scope, || analysis.as_ref())
+    let analysis = OnceLock::new();
+    report_with(scope, || analysis.get_or_init(|| Analysis::new(scope)).as_ref())
 }
 
-/// For a caller that keeps the analysis.
+/// What the replay has found, and the steps of every process.
+#[derive(Default)]
+struct Replayed<'a> {
+    diagnosis: Diagnosis,
+    steps: &'a [Step],
+    analysis: Option<&'a Analysis<'a>>,
+}
+
+/// The kernels, copies and ranges of a time, or with none of the whole scope.
+struct Tables {
+    steady: Option<(i64, i64)>,
+    rows: (Vec<KernelRow>, Vec<CopyRow>, Vec<RangeRow>),
+}
+
+impl Tables {
+    fn of(scope: &Scope, steady: Option<(i64, i64)>) -> Tables {
+        let steady = steady.filter(|_| scope.filter.step.is_none());
+        let between = steady.map(|(start_ns, end_ns)| scope.between(start_ns, end_ns));
+        let shown = between.as_ref().unwrap_or(scope);
+        let (kernels, (copies, ranges)) =
+            rayon::join(|| kernels(shown), || (copies::copies(shown), ranges::ranges(shown)));
+        Tables { steady, rows: (kernels, copies, ranges) }
+    }
+}
+
+/// For a caller that keeps the analysis. That is not asked for where the run is too long for one.
 pub fn report_with<'a>(scope: &Scope, analyse: impl FnOnce() -> Option<&'a Analysis<'a>> + Send) -> Report {
     // Learning the graph is one thread's job, so another meanwhile does what needs no graph.
-    let (analysis, (summary, _)) = rayon::join(analyse, || (summary::totals(scope), scope.indexes.enclosing_ranges()));
-    assemble(scope, analysis, summary, None)
+    let ((long_run, analysis), (summary, _)) = rayon::join(
+        || LongRun::of(scope).map_or_else(|| (None, analyse()), |run| (Some(run), None)),
+        || (summary::totals(scope), scope.indexes.enclosing_ranges()),
+    );
+    if let Some(run) = &long_run {
+        let diagnosis = long_run::diagnosis(run);
+        let steady = diagnosis.iterations().and(diagnosis.start_ns.zip(diagnosis.end_ns));
+        let replayed = Replayed { diagnosis, steps: run.each_step(), analysis: None };
+        return assemble(scope, replayed, Tables::of(scope, steady), summary, None);
+    }
+    let steady = analysis.filter(|analysis| analysis.steps().is_some()).and_then(|analysis| analysis.windows.bounds());
+    let candidates = analysis.map(|analysis| (analysis, findings::candidates(analysis)));
+    // Estimating the savings keeps at most two threads busy, so another makes the tables meanwhile.
+    let (diagnosis, tables) = rayon::join(
+        || candidates.map(|(analysis, candidates)| diagnose(analysis, candidates, true)).unwrap_or_default(),
+        || Tables::of(scope, steady),
+    );
+    let steps = analysis.map_or(&[][..], |analysis| analysis.each_step());
+    assemble(scope, Replayed { diagnosis, steps, analysis }, tables, summary, None)
 }
 
 /// `withheld` says why an analysis that was made is not given.
-fn assemble(scope: &Scope, analysis: Option<&Analysis>, mut summary: Summary, withheld: Option<Warning>) -> Report {
-    let steady = analysis
-        .filter(|analysis| analysis.steps().is_some() && scope.filter.step.is_none())
-        .and_then(|analysis| analysis.windows.bounds());
-    let steady = steady.map(|(start_ns, end_ns)| scope.between(start_ns, end_ns));
+fn assemble(
+    scope: &Scope,
+    replayed: Replayed,
+    tables: Tables,
+    mut summary: Summary,
+    withheld: Option<Warning>,
+) -> Report {
+    let Replayed { mut diagnosis, steps, analysis } = replayed;
+    let (mut top_kernels, copies, mut top_ranges) = tables.rows;
+    let steady = tables.steady.map(|(start_ns, end_ns)| scope.between(start_ns, end_ns));
     let shown = steady.as_ref().unwrap_or(scope);
-    let tables = || (kernels(shown), copies::copies(shown), ranges::ranges(shown));
-    // Estimating the savings keeps at most two threads busy, so another makes the tables meanwhile.
-    let candidates = analysis.map(|analysis| (analysis, findings::candidates(analysis)));
-    let (mut diagnosis, (mut top_kernels, copies, mut top_ranges)) =
-        rayon::join(|| candidates.map(diagnose).unwrap_or_default(), tables);
     if let Some(objection) = self_check::objection(scope.trace, &diagnosis, &summary).filter(|_| withheld.is_none()) {
-        return assemble(scope, None, summary, Some(objection));
+        return assemble(scope, Replayed::default(), Tables::of(scope, None), summary, Some(objection));
     }
     if self_check::has_only_counters(scope.trace) {
         diagnosis = Diagnosis { breakdown: Vec::new(), replay: None, tracer_cost: None, ..diagnosis };
@@ -165,8 +212,7 @@ fn assemble(scope: &Scope, analysis: Option<&Analysis>, mut summary: Summary, wi
     let job = ranks::of_report(scope, &summary, analysis);
     let is_explained = job.as_ref().is_some_and(|job| !job.stragglers.is_empty()) && diagnosis.findings.is_empty();
     diagnosis.verdict = verdict(&diagnosis, &top_kernels).filter(|_| !is_explained);
-    let (mut out_of_memory, mut warnings) =
-        errors::out_of_memory::find(scope, analysis.map_or(&[], |it| it.each_step()));
+    let (mut out_of_memory, mut warnings) = errors::out_of_memory::find(scope, steps);
     if !out_of_memory.is_empty() || errors.iter().any(|found| found.kind == keys::error::FAULT) {
         // Advice on speed would only bury the reason why the program died.
         diagnosis = Diagnosis { findings: Vec::new(), together_ns: None, verdict: None, ..diagnosis };
@@ -201,7 +247,8 @@ fn assemble(scope: &Scope, analysis: Option<&Analysis>, mut summary: Summary, wi
     }
 }
 
-fn diagnose((analysis, mut candidates): (&Analysis, Candidates)) -> Diagnosis {
+/// Only a run's first stretch has a start-up before it.
+fn diagnose(analysis: &Analysis, mut candidates: Candidates, is_first: bool) -> Diagnosis {
     let (model, compiled) = (candidates.utilization.take(), candidates.compiled.take());
     let (findings, (breakdown, replay)) =
         rayon::join(|| findings::findings(analysis, candidates), || (breakdown(analysis), analysis.check()));
@@ -210,7 +257,7 @@ fn diagnose((analysis, mut candidates): (&Analysis, Candidates)) -> Diagnosis {
     let startup = found
         .as_ref()
         .and(process)
-        .filter(|_| analysis.scope.filter.step.is_none())
+        .filter(|_| is_first && analysis.scope.filter.step.is_none())
         .zip(start_ns)
         .map(|(process, until_ns)| start_up(analysis.scope, process, until_ns));
     Diagnosis {
@@ -241,10 +288,12 @@ fn breakdown(analysis: &Analysis) -> Vec<Share> {
     let devices = rows.iter().filter(|row| row.cause == Cause::Compute).count().max(1) as i128;
     let mut totals = BTreeMap::new();
     rows.iter().for_each(|row| *totals.entry(row.cause).or_insert(0) += i128::from(row.total_ns));
-    let share = |(cause, total_ns): (Cause, i128)| {
-        let total_ns = (total_ns / devices) as i64;
-        Share { cause, total_ns, time_percent: percent(total_ns, analysis.elapsed_ns).unwrap_or(0.0) }
-    };
+    sorted_shares(totals.into_iter().map(|(cause, total_ns)| (cause, (total_ns / devices) as i64)), analysis.elapsed_ns)
+}
+
+fn sorted_shares(totals: impl IntoIterator<Item = (Cause, i64)>, elapsed_ns: i64) -> Vec<Share> {
+    let share =
+        |(cause, total_ns)| Share { cause, total_ns, time_percent: percent(total_ns, elapsed_ns).unwrap_or(0.0) };
     let mut shares: Vec<Share> = totals.into_iter().map(share).collect();
     shares.sort_by_key(|share| (share.cause != Cause::Compute, -share.total_ns));
     shares

@@ -100,8 +100,10 @@ pub(super) fn warm_up_ranges(trace: &Trace, ranges: &[&Span]) -> Intervals {
     ranges.iter().filter(is_such).map(|span| (span.start_ns, span.end_ns())).collect()
 }
 
+pub type PeerKey = (StepKind, Option<u32>);
+
 /// Steps that should take equally long: those of one kind, and for a server of about as many tokens.
-pub fn peer_key(step: &Step) -> (StepKind, Option<u32>) {
+pub fn peer_key(step: &Step) -> PeerKey {
     (step.kind, step.tokens.or(step.batch).map(|size| size.max(1).ilog2()))
 }
 

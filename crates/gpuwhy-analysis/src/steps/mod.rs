@@ -24,7 +24,7 @@ use ts_rs::TS;
 
 pub use figures::{KindOfStep, Steps};
 pub use marked::{PROFILER_STEP, stem, without_number};
-pub use measure::{instances, peer_key, says_warm_up};
+pub use measure::{PeerKey, instances, peer_key, says_warm_up};
 pub use selection::{select, selected};
 pub use window::find_steps;
 

@@ -9,10 +9,10 @@ use crate::base::intervals::Intervals;
 use crate::base::thresholds::ranks::{FEWEST_SAMPLED_STEPS, SAMPLED_LAUNCHES};
 use crate::index::scope::Scope;
 use crate::steps::launches::{self, Launches};
-use crate::steps::{self, Step, leftover};
+use crate::steps::{self, Step, Steps, leftover};
 
-/// A graph holds at most this many calls or pieces of work, since a replay takes 150 bytes for each.
-pub const MOST_EVENTS: usize = if cfg!(test) { 5_000 } else { 5_000_000 };
+/// A graph holds at most this many calls, or kernels and copies, since a replay takes 150 bytes for each.
+pub const MOST_EVENTS: usize = if cfg!(test) { 5_000 } else { 2_000_000 };
 
 #[derive(Clone, Copy)]
 pub(crate) struct Part {
@@ -46,6 +46,33 @@ impl Window {
         self.parts.iter().fold((i64::MAX, i64::MIN), |all, part| (all.0.min(part.start_ns), all.1.max(part.end_ns)))
     }
 
+    /// One process's steps stand for those of all: in a job, those of the rank that starts last.
+    pub fn lead_of<'s>(&self, steps: &'s [Step]) -> &'s [Step] {
+        let mut each = steps.chunk_by(|a, b| a.process == b.process);
+        each.find(|steps| self.lead.is_none_or(|lead| steps[0].process == Some(lead))).unwrap_or_default()
+    }
+
+    pub fn figures(&self, scope: &Scope) -> Option<Steps> {
+        let steps = Steps::of(self.lead_of(&self.steps), self.step_range.clone());
+        steps.filter(|_| scope.filter.range.is_none() || scope.filter.step.is_some())
+    }
+
+    /// One from each of the times, which are in order, to the next. A step goes with the one in which it starts.
+    pub fn cut_at(&self, cuts: &[i64]) -> Vec<Window> {
+        let place = |time_ns: i64| cuts.partition_point(|&cut_ns| cut_ns <= time_ns).min(cuts.len() - 1) - 1;
+        let (step_range, job, lead) = (&self.step_range, &self.job, self.lead);
+        let empty = |_| Window { step_range: step_range.clone(), job: job.clone(), lead, ..Window::default() };
+        let mut windows: Vec<Window> = (1..cuts.len()).map(empty).collect();
+        for part in &self.parts {
+            for at in place(part.start_ns)..=place(part.end_ns) {
+                let (start_ns, end_ns) = (part.start_ns.max(cuts[at]), part.end_ns.min(cuts[at + 1]));
+                windows[at].parts.extend((start_ns < end_ns).then_some(Part { start_ns, end_ns, ..*part }));
+            }
+        }
+        self.steps.iter().for_each(|step| windows[place(step.start_ns)].steps.push(step.clone()));
+        windows
+    }
+
     pub fn peer_threads(&self) -> FxHashSet<Id<Thread>> {
         self.steps.iter().filter_map(|step| step.thread).collect()
     }
@@ -53,7 +80,9 @@ impl Window {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Coverage {
-    /// The steps after the warm-up, up to [`MOST_EVENTS`].
+    /// The steps after the warm-up.
+    Steps,
+    /// Of those, as many as one graph holds.
     FirstSteps,
     /// Of those, the slowest few in a row. They show what every step suffers from, and the longest stall.
     SlowestSteps,
@@ -63,14 +92,13 @@ pub(crate) enum Coverage {
     WholeRun,
 }
 
-/// Every process's steps; and where the search stopped, if the trace is too long.
-pub fn find_steps(scope: &Scope) -> (Vec<Step>, Option<i64>) {
-    let window = choose(scope, Coverage::FirstSteps, &[]);
-    (window.steps, window.stopped_ns)
+/// Those of every process.
+pub fn find_steps(scope: &Scope) -> Vec<Step> {
+    choose(scope, Coverage::Steps, &[]).steps
 }
 
 /// When the first call or piece of work beyond [`MOST_EVENTS`] begins.
-fn limit_ns(scope: &Scope) -> Option<i64> {
+pub(crate) fn limit_ns(scope: &Scope) -> Option<i64> {
     let trace = scope.trace;
     let too_late = [
         trace.work.get(MOST_EVENTS).and_then(|_| scope.work().nth(MOST_EVENTS)).map(|work| work.start_ns),

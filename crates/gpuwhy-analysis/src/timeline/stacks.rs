@@ -18,6 +18,11 @@ use crate::timeline::{Events, Paint, Source, span_label};
 /// Only a damaged trace has more spans open at once. The later ones are left out of its stacks.
 const MAX_OPEN_SPANS: usize = 512;
 
+/// A span that ends before a later one does is no parent of it, as among a server's requests. A stack has only the last few
+/// of those. Times that were rounded can make a child outlast its parent by the slack.
+const MOST_CROSSED: usize = 3;
+const SLACK_NS: i64 = 1_000;
+
 /// No span is open.
 const ROOT: u32 = 0;
 
@@ -160,6 +165,9 @@ impl<'a> Stacks<'a> {
                 let is_shared = trace.span_details[span.detail].kind == SpanKind::ProcessRange;
                 let list = &mut open[if is_shared { process_list(span.thread) } else { span.thread.index() }];
                 list.retain(|open| open.end_ns > span.start_ns);
+                let is_crossed = |open: &Open| open.end_ns + SLACK_NS < span.end_ns();
+                let surplus = list.iter().filter(|open| is_crossed(open)).count().saturating_sub(MOST_CROSSED);
+                list.extract_if(.., |open| is_crossed(open)).take(surplus).for_each(drop);
                 if list.len() < MAX_OPEN_SPANS {
                     list.push(Open { end_ns: span.end_ns(), frame, cached: None });
                 }

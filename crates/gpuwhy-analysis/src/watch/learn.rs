@@ -75,7 +75,7 @@ fn after_waits(calls: &[Heard]) -> Vec<usize> {
 
 /// The place of each step's first call, and its kind.
 fn steps_of(trace: &Trace, calls: &[Heard], has_heard_enough: bool) -> Option<Vec<(usize, StepKind)>> {
-    let (found, _) = find_steps(&Scope::whole(trace));
+    let found = find_steps(&Scope::whole(trace));
     let place = |step: &Step| calls.partition_point(|call| call.start_ns < step.start_ns + trace.origin_ns);
     let mut steps = Vec::from_iter(found.iter().filter(|step| !step.warm_up).map(|step| (place(step), step.kind)));
     steps.sort();

@@ -7,6 +7,7 @@ use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::ranks::Times;
 use gpuwhy_analysis::ranks::collectives::Traits;
 use gpuwhy_analysis::replay::Analysis;
+use gpuwhy_analysis::replay::long_run::LongRun;
 use gpuwhy_analysis::stats::ranges::Launched;
 use gpuwhy_analysis::stats::sources::SourceLine;
 use gpuwhy_trace::format::keys;
@@ -123,11 +124,21 @@ columns!(Traits<'_> {
 });
 
 /// Rows about the part of the run that `report` analyses, and what limits them.
-pub fn analysed<R>(scope: &Scope, find: impl FnOnce(&Analysis) -> Vec<R>) -> (Vec<R>, Vec<Note>) {
-    let Some(analysis) = Analysis::new(scope) else { return Default::default() };
+pub fn analysed<R>(
+    scope: &Scope,
+    find: impl FnOnce(&Analysis) -> Vec<R>,
+    in_long_run: impl FnOnce(&LongRun) -> Vec<R>,
+) -> (Vec<R>, Vec<Note>) {
+    let (rows, is_held_up, limits) = match LongRun::of(scope) {
+        Some(run) => (in_long_run(&run), scope.trace.is_profiled(), run.limits()),
+        None => {
+            let Some(analysis) = Analysis::new(scope) else { return Default::default() };
+            (find(&analysis), analysis.held_up_launches > 0, analysis.limits())
+        }
+    };
     let message = "these times include what `gpuwhy kernel` spent on profiling; `gpuwhy run` gives the program's";
-    let held_up = (analysis.held_up_launches > 0).then(|| WarningKind::ProfilingIncluded.with(message).into());
-    (find(&analysis), held_up.into_iter().chain(note::of_replay(&analysis.limits())).collect())
+    let held_up = is_held_up.then(|| WarningKind::ProfilingIncluded.with(message).into());
+    (rows, held_up.into_iter().chain(note::of_replay(&limits)).collect())
 }
 
 /// The rows of the kernel that `--kernel` names. A whole short name goes before a part of a name.

@@ -3,6 +3,8 @@
 use anyhow::Result;
 use gpuwhy_analysis::findings::{self, Finding};
 use gpuwhy_analysis::index::scope::Scope;
+use gpuwhy_analysis::replay::Analysis;
+use gpuwhy_analysis::report::long_run;
 
 use super::common::analysed;
 use super::{Parameters, Source, Table};
@@ -46,6 +48,7 @@ columns!(Finding {
 } ..);
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    let (found, notes) = analysed(scope, |analysis| findings::findings(analysis, findings::candidates(analysis)).list);
+    let of_one = |analysis: &Analysis| findings::findings(analysis, findings::candidates(analysis)).list;
+    let (found, notes) = analysed(scope, of_one, |run| long_run::diagnosis(run).findings);
     Ok(Rows::new(found, |c| [c.saving_percent, c.saving_ns, c.count, c.rule, c.place.optional()]).noting(notes))
 }

@@ -50,12 +50,9 @@ columns!(Step {
 } ..);
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    let mut hint = None;
-    let (found, notes) = analysed(scope, |analysis| {
-        let message = "no steps were found; put an NVTX range around each, or name a range with --range";
-        hint = analysis.each_step().is_empty().then(|| Hint::NotRecorded.with(message));
-        analysis.steps_with_causes()
-    });
+    let (found, notes) = analysed(scope, |analysis| analysis.steps_with_causes(), |run| run.steps_with_causes());
+    let message = "no steps were found; put an NVTX range around each, or name a range with --range";
+    let hint = (found.is_empty() && scope.work().next().is_some()).then(|| Hint::NotRecorded.with(message));
     let rows = Rows::new(found, |c| {
         let (batch, tokens, warm_up) = (c.batch.optional(), c.tokens.optional(), c.warm_up.optional());
         let (is_slow, cause) = (c.is_slow.optional(), c.cause.optional());

@@ -80,3 +80,7 @@ pub const FULL_RATE_BYTES: u64 = 1 << 20;
 
 /// The share of a link's rate that a pinned copy reaches. Packet headers take the rest.
 pub const USABLE_LINK_SHARE: f64 = 0.8;
+
+/// Stretches of a long run whose steps differ by no more than this share one replay. It is half the smallest saving that
+/// is shown.
+pub const ALIKE_STRETCHES_PERCENT: f64 = 1.0;

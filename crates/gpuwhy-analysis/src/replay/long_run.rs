@@ -1,0 +1,256 @@
+//! A run that is too long for one graph, cut between its steps into stretches that are replayed one after the other.
+//!
+//! Each stretch begins when the work of the one before has ended, as the first does after the warm-up. So their times,
+//! and what a change saves in each, add up to the run's.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use super::idle::IdleRow;
+use super::path::PathRow;
+use super::slow_steps::Accounts;
+use super::{Analysis, Cause, ReplayCheck};
+use crate::base::durations::{percent, total_ns};
+use crate::base::thresholds::replay::ALIKE_STRETCHES_PERCENT;
+use crate::collectives::Matched;
+use crate::index::scope::Scope;
+use crate::steps::window::{self, Coverage, MOST_EVENTS, Window};
+use crate::steps::{Step, Steps};
+
+/// A stretch ends at the first step after this many calls, kernels or copies.
+const STRETCH_EVENTS: usize = MOST_EVENTS / 4;
+
+pub struct LongRun<'a> {
+    pub scope: &'a Scope<'a>,
+    whole: Window,
+    cuts: Vec<i64>,
+    has_slow_steps: bool,
+    limits: Mutex<Vec<String>>,
+    matched: Option<Arc<Matched>>,
+}
+
+/// A step's mean length, GPU time and launches.
+type Pace = [f64; 3];
+
+impl<'a> LongRun<'a> {
+    /// `None` for a run that one [`Analysis`] holds, or that has no GPU work.
+    pub fn of(scope: &'a Scope<'a>) -> Option<Self> {
+        window::limit_ns(scope)?;
+        let matched = Matched::of_trace(scope);
+        let is_joined = matched.as_ref().map_or(Vec::new(), |it| it.joined_processes(scope.trace.processes.len()));
+        let whole = window::choose(scope, Coverage::Steps, &is_joined);
+        whole.parts.first()?;
+        let has_slow_steps = whole.steps.iter().any(|step| step.is_slow);
+        Some(LongRun {
+            scope,
+            cuts: cuts(scope, &whole),
+            has_slow_steps,
+            limits: Mutex::default(),
+            whole,
+            matched: matched.map(Arc::new),
+        })
+    }
+
+    pub fn steps(&self) -> Option<Steps> {
+        self.whole.figures(self.scope)
+    }
+
+    /// That of the last step.
+    pub fn end_ns(&self) -> Option<i64> {
+        self.whole.steps.iter().filter(|step| step.counts()).map(Step::end_ns).max()
+    }
+
+    fn stretches(&self) -> Vec<Window> {
+        let (trace, mut stretches) = (self.scope.trace, self.whole.cut_at(&self.cuts));
+        // By stretch and process: when the work that was launched in it ended.
+        let mut ends_ns = vec![FxHashMap::default(); stretches.len()];
+        for run in trace.work.chunk_by(|a, b| a.stream == b.stream).flat_map(|run| run.chunks(1024)) {
+            let launch_ns = |at: usize| run[at].call.map_or(run[at].start_ns, |call| trace.calls[call].start_ns);
+            let stretch_of = |at| self.cuts.partition_point(|&cut_ns| cut_ns <= launch_ns(at)) - 1;
+            // A stream runs its work in the order of the launches.
+            let first = if stretch_of(0) == stretch_of(run.len() - 1) { run.len() - 1 } else { 0 };
+            for at in first..run.len() {
+                let end_ns = ends_ns[stretch_of(at)].entry(trace.streams[run[at].stream].process).or_insert(i64::MIN);
+                *end_ns = run[at].end_ns().max(*end_ns);
+            }
+        }
+        let mut floors_ns = FxHashMap::default();
+        for (stretch, ends_ns) in stretches.iter_mut().zip(ends_ns) {
+            for part in &mut stretch.parts {
+                part.floor_ns = floors_ns.get(&part.process).map_or(part.floor_ns, |&ns| part.floor_ns.max(ns));
+            }
+            floors_ns.extend(ends_ns);
+        }
+        stretches.retain(|stretch| !stretch.parts.is_empty());
+        stretches
+    }
+
+    fn analyse(&self, stretch: Window) -> Option<Analysis<'a>> {
+        let analysis = Analysis::of_window(self.scope, stretch, self.matched.clone())?;
+        add_limits(&mut self.limits.lock().unwrap_or_else(PoisonError::into_inner), analysis.limits());
+        Some(analysis)
+    }
+
+    /// Those of the stretches that have been replayed.
+    pub fn limits(&self) -> Vec<String> {
+        self.limits.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The rows of all stretches, and their whole time.
+    fn gather<R>(&self, find: impl Fn(&Analysis) -> Vec<R>) -> (Vec<R>, i64) {
+        self.each().fold(Default::default(), |(mut rows, elapsed_ns), analysis| {
+            rows.extend(find(&analysis));
+            (rows, elapsed_ns + analysis.elapsed_ns)
+        })
+    }
+
+    pub fn idle(&self) -> Vec<IdleRow> {
+        add_up_idle(self.gather(|analysis| analysis.idle()))
+    }
+
+    pub fn critical_path(&self) -> Vec<PathRow> {
+        add_up_path(self.gather(|analysis| analysis.critical_path()))
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = Analysis<'a>> {
+        self.stretches().into_iter().filter_map(|stretch| self.analyse(stretch))
+    }
+
+    /// Of stretches whose steps are alike, and none of them slow, only the first is replayed. Its weight is the length of
+    /// them all over its own.
+    pub fn samples(&self) -> impl Iterator<Item = (Analysis<'a>, f64)> {
+        let mut kept: Vec<(Window, Option<(Pace, f64)>, f64)> = Vec::new();
+        for stretch in self.stretches() {
+            let own = pace(&stretch, &self.cuts);
+            let is_near = |(a, b): (&f64, f64)| (a - b).abs() * 100.0 <= ALIKE_STRETCHES_PERCENT * a.max(b);
+            let alike = kept.iter_mut().find_map(|(_, other, weight)| {
+                let ((other, other_ns), (own, own_ns)) = other.zip(own)?;
+                other.iter().zip(own).all(is_near).then_some((weight, own_ns / other_ns))
+            });
+            match alike {
+                Some((weight, share)) => *weight += share,
+                None => kept.push((stretch, own, 1.0)),
+            }
+        }
+        kept.into_iter().filter_map(|(stretch, _, weight)| Some((self.analyse(stretch)?, weight)))
+    }
+
+    /// For [`Accounts::with_causes`]. Usual steps are booked too, since the slow ones may all lie in other stretches.
+    pub fn book_steps(&self, analysis: &Analysis, accounts: &mut Accounts) {
+        if self.has_slow_steps {
+            analysis
+                .each_step()
+                .chunk_by(|a, b| a.process == b.process)
+                .for_each(|steps| accounts.book(analysis, steps));
+        }
+    }
+
+    pub fn steps_with_causes(&self) -> Vec<Step> {
+        let mut accounts = Accounts::default();
+        if self.has_slow_steps {
+            self.samples().for_each(|(analysis, _)| self.book_steps(&analysis, &mut accounts));
+        }
+        accounts.with_causes(self.each_step())
+    }
+
+    pub fn each_step(&self) -> &[Step] {
+        &self.whole.steps
+    }
+
+    pub fn steps_of_lead(&self) -> &[Step] {
+        self.whole.lead_of(&self.whole.steps)
+    }
+}
+
+/// From before the first event to after the last.
+fn cuts(scope: &Scope, whole: &Window) -> Vec<i64> {
+    let (trace, steps, (mut from_ns, to_ns)) = (scope.trace, whole.lead_of(&whole.steps), whole.bounds_ns());
+    let after = |from_ns: i64, events: usize| {
+        let work = trace.work.get(trace.work.partition_point(|work| work.start_ns <= from_ns) + events);
+        let call = trace.calls.get(trace.calls.partition_point(|call| call.start_ns <= from_ns) + events);
+        work.map(|work| work.start_ns).into_iter().chain(call.map(|call| call.start_ns)).min()
+    };
+    let mut cuts = vec![i64::MIN];
+    while let Some(due_ns) = after(from_ns, STRETCH_EVENTS) {
+        let next_step = steps.get(steps.partition_point(|step| step.start_ns < due_ns)).map(|step| step.start_ns);
+        from_ns = match (next_step, after(from_ns, MOST_EVENTS)) {
+            (Some(start_ns), latest_ns) if latest_ns.is_none_or(|latest_ns| start_ns <= latest_ns) => start_ns,
+            (_, latest_ns) if latest_ns.is_some_and(|latest_ns| latest_ns < to_ns) => due_ns,
+            _ => break,
+        };
+        cuts.push(from_ns);
+    }
+    cuts.push(i64::MAX);
+    cuts
+}
+
+/// With the steps' whole length. `None` for a stretch that has a slow step, or a part of one.
+fn pace(stretch: &Window, cuts: &[i64]) -> Option<(Pace, f64)> {
+    let steps = Vec::from_iter(stretch.lead_of(&stretch.steps).iter().filter(|step| step.counts()));
+    let (first, last) = steps.first().zip(steps.last())?;
+    let next = cuts.partition_point(|&cut_ns| cut_ns <= first.start_ns);
+    let is_whole = [i64::MIN, first.start_ns].contains(&cuts[next - 1]) && last.host_end_ns <= cuts[next];
+    (is_whole && !stretch.steps.iter().any(|step| step.is_slow)).then_some(())?;
+    let sum = |of: fn(&Step) -> i64| total_ns(steps.iter().map(|step| of(step))) as f64;
+    let sums = [sum(|step| step.duration_ns), sum(|step| step.gpu_ns), sum(|step| step.launched as i64)];
+    (sums[0] > 0.0).then(|| (sums.map(|sum| sum / steps.len() as f64), sums[0]))
+}
+
+fn add_up_idle((rows, elapsed_ns): (Vec<IdleRow>, i64)) -> Vec<IdleRow> {
+    let mut totals = BTreeMap::<_, i64>::new();
+    rows.into_iter()
+        .for_each(|row| *totals.entry((row.rank, row.device, row.cause, row.name)).or_default() += row.total_ns);
+    let mut rows = Vec::from_iter(totals.into_iter().map(|((rank, device, cause, name), total_ns)| IdleRow {
+        rank,
+        device,
+        cause,
+        name,
+        total_ns,
+        time_percent: percent(total_ns, elapsed_ns).unwrap_or(0.0),
+    }));
+    rows.sort_by_key(|row| (row.rank, row.device, row.cause != Cause::Compute, -row.total_ns));
+    rows
+}
+
+fn add_up_path((rows, elapsed_ns): (Vec<PathRow>, i64)) -> Vec<PathRow> {
+    let mut totals = BTreeMap::<_, (i64, u64)>::new();
+    for row in rows {
+        let total = totals.entry((row.cause, row.name, row.short_name)).or_default();
+        *total = (total.0 + row.total_ns, total.1 + row.count);
+    }
+    let mut rows = Vec::from_iter(totals.into_iter().map(|((cause, name, short_name), (total_ns, count))| PathRow {
+        cause,
+        name,
+        short_name,
+        total_ns,
+        time_percent: percent(total_ns, elapsed_ns).unwrap_or(0.0),
+        count,
+    }));
+    rows.sort_by_key(|row| -row.total_ns);
+    rows
+}
+
+/// Adds those that are not there already with other figures.
+fn add_limits(known: &mut Vec<String>, limits: Vec<String>) {
+    let words = |limit: &String| limit.replace(|letter: char| !letter.is_alphabetic(), "");
+    for limit in limits {
+        if !known.iter().any(|other| words(other) == words(&limit)) {
+            known.push(limit);
+        }
+    }
+}
+
+impl ReplayCheck {
+    /// The worse of two stretches' in each respect.
+    pub fn and(mut self, other: ReplayCheck) -> ReplayCheck {
+        add_limits(&mut self.limits, other.limits);
+        ReplayCheck {
+            length_error_percent: self.length_error_percent.max(other.length_error_percent),
+            rank_error_percent: self.rank_error_percent.into_iter().chain(other.rank_error_percent).reduce(f64::max),
+            on_time_percent: self.on_time_percent.min(other.on_time_percent),
+            limits: self.limits,
+        }
+    }
+}
