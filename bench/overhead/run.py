@@ -35,7 +35,7 @@ PARTS = {
     "watch": (["bare", "watch"], ["decode", "decode_graph", "generate", "train"]),
 }
 # For each job: turns a round, and steps a turn.
-TURNS = {"decode": (40, 3), "decode_graph": (20, 20), "generate": (4, 1), "train": (3, 3)}
+TURNS = {"decode": (40, 3), "decode_graph": (20, 20), "generate": (10, 1), "train": (3, 3)}
 NATIVE_TURNS = 2
 Times = dict[str, dict[str, list[float]]]
 

@@ -19,14 +19,16 @@ ONLY_PARSED |= {"watch", "snapshot"}
 # What stands in for the reader's own files. gpuwhy goes by a file's content, not by its name.
 FILES = {
     "gpt2-training": "train.gpuwhy",
-    "stalls": "train.json.gz report.sqlite serve.gpuwhy rank0.gpuwhy slow-step.gpuwhy",
+    "stalls": "train.json.gz report.sqlite serve.gpuwhy rank0.gpuwhy",
+    "watch-slow-step": "slow-step.gpuwhy",
     "kernels": "kernels.gpuwhy huge.json",
     "bugs-oob-write": "solver-memcheck.gpuwhy solver-racecheck.gpuwhy",
     "vulkan": "renderer.gpuwhy async_copy.gpuwhy",
     "compare/healthy-1": "main.gpuwhy main1.gpuwhy",
     "compare/healthy-2": "branch.gpuwhy branch1.gpuwhy",
     "compare/pageable-slow": "pageable-slow.gpuwhy",
-    "compare/pageable-fixed": "pageable-fixed.gpuwhy",
+    "compare/finetune-fp32": "finetune-fp32.gpuwhy",
+    "compare/finetune-tf32": "finetune-tf32.gpuwhy",
 }
 JOBS = {"traces": 2, "ranks": 2, "night-12": 2, "8-gpus": 2, "16-gpus": 3, "64-gpus": 4}
 

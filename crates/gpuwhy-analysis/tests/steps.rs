@@ -310,7 +310,7 @@ fn a_frameworks_own_ranges_do_not_overrule_the_loop() {
     let with_scan = |program: &mut Program| {
         for _ in 0..20 {
             program.range("XlaModule:#hlo_module=jit_update#", |program| {
-                for _ in 0..12 {
+                for _ in 0..40 {
                     program.launch(&["fusion_1", "fusion_2"]);
                     program.download();
                 }

@@ -25,6 +25,8 @@ pub enum Cause {
     AnotherProcess,
     /// A function that the program put into a stream or a graph ran on the host.
     HostFunction,
+    /// A graphics API bound sparse memory that the next work needed, or on its queue.
+    SparseBind,
     #[default]
     Unknown,
 }
@@ -46,6 +48,7 @@ impl Cause {
             Cause::AnotherStream => "another stream",
             Cause::AnotherProcess => "another process",
             Cause::HostFunction => "host functions",
+            Cause::SparseBind => "sparse binds",
             Cause::Unknown => "unknown",
         }
     }

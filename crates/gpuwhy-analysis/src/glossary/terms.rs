@@ -35,7 +35,7 @@ pub(super) const TERMS: &[(&str, &str)] = &[
     ("start-up", "All that comes before the first counted step. The report gives it one line, and no finding."),
     ("warm-up", "Slow first steps whose stall does not recur. The report leaves them out unless --range is given."),
     ("critical path", "The chain of work and host time, each waiting for the one before, that sets the elapsed time. Speeding up anything else saves nothing."),
-    ("cause", "What a moment was spent on: compute, collective, copy, host_work, garbage_collection, compilation, data_loading, checkpoint, interpreter_lock, launch_overhead, blocking_call, another_stream, another_process, host_function or unknown."),
+    ("cause", "What a moment was spent on: compute, collective, copy, host_work, garbage_collection, compilation, data_loading, checkpoint, interpreter_lock, launch_overhead, blocking_call, another_stream, another_process, host_function, sparse_bind or unknown."),
     ("compute", "Time in which a kernel other than a collective, a memset or a whole graph was running."),
     ("launch overhead", "GPU idle time spent in launch calls, in a framework's short gaps between them, or in the GPU's own delay between two kernels."),
     ("blocking call", "GPU idle time in which the host was inside a sync, an allocation, a free or a copy that waits."),

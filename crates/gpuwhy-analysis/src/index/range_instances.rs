@@ -102,6 +102,16 @@ pub fn for_each_call_in(
     }
 }
 
+/// How many of the sorted times are at most `time_ns`. It is quickest where that is a little above `guess`.
+fn count_up_to(times_ns: &[i64], time_ns: i64, guess: usize) -> usize {
+    let is_passed = |other_ns: &i64| *other_ns <= time_ns;
+    let near = &times_ns[guess..times_ns.len().min(guess + 4)];
+    match near.iter().position(|other_ns| !is_passed(other_ns)) {
+        Some(offset) if times_ns[..guess].last().is_none_or(is_passed) => guess + offset,
+        _ => times_ns.partition_point(is_passed),
+    }
+}
+
 /// For each instance, the sum of the values whose calls lie in it. The cost does not grow with how many are open at once.
 pub fn sums<G, T: Sum>(
     trace: &Trace,
@@ -120,10 +130,14 @@ pub fn sums<G, T: Sum>(
         edges.dedup();
         vec![T::default(); edges.len()]
     }));
+    // Values come roughly in order of time, so most lie where the one before did.
+    let mut last = vec![0; edges.len()];
     for (call, value) in values {
         let start_ns = trace.calls[call].start_ns;
         for at in holders(trace, enclosing_ranges, call).map(|holder| place(trace, holder)) {
-            if let Some(stretch) = edges[at].partition_point(|&edge_ns| edge_ns <= start_ns).checked_sub(1) {
+            let (edges, passed) = (&edges[at], &mut last[at]);
+            *passed = count_up_to(edges, start_ns, *passed);
+            if let Some(stretch) = passed.checked_sub(1) {
                 stretches[at][stretch].add(&value);
             }
         }

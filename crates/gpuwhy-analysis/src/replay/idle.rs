@@ -179,7 +179,7 @@ impl Analysis<'_> {
             Some(End::Work(work)) => self.launched_ns(work).and_then(|(call, launched_ns)| {
                 let node = &self.graph.work[work as usize];
                 let explained_ns = self.graph.event(work).start_ns - self.traced.work[work as usize].unexplained_ns;
-                host(plain(explained_ns, Cause::Unknown, call));
+                host(plain(explained_ns, self.cause_of_delay(work), call));
                 let (since_ns, cause) = match node.bound {
                     Bound::Launch => (launched_ns, Cause::LaunchOverhead),
                     Bound::Stream => (start_ns, Cause::LaunchOverhead),

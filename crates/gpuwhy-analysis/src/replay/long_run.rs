@@ -6,8 +6,6 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rustc_hash::FxHashMap;
-
 use super::idle::IdleRow;
 use super::path::PathRow;
 use super::slow_steps::Accounts;
@@ -65,23 +63,22 @@ impl<'a> LongRun<'a> {
     fn stretches(&self) -> Vec<Window> {
         let (trace, mut stretches) = (self.scope.trace, self.whole.cut_at(&self.cuts));
         // By stretch and process: when the work that was launched in it ended.
-        let mut ends_ns = vec![FxHashMap::default(); stretches.len()];
-        for run in trace.work.chunk_by(|a, b| a.stream == b.stream).flat_map(|run| run.chunks(1024)) {
-            let launch_ns = |at: usize| run[at].call.map_or(run[at].start_ns, |call| trace.calls[call].start_ns);
-            let stretch_of = |at| self.cuts.partition_point(|&cut_ns| cut_ns <= launch_ns(at)) - 1;
-            // A stream runs its work in the order of the launches.
-            let first = if stretch_of(0) == stretch_of(run.len() - 1) { run.len() - 1 } else { 0 };
-            for at in first..run.len() {
-                let end_ns = ends_ns[stretch_of(at)].entry(trace.streams[run[at].stream].process).or_insert(i64::MIN);
-                *end_ns = run[at].end_ns().max(*end_ns);
+        let (mut ends_ns, mut at) = (vec![vec![i64::MIN; trace.processes.len()]; stretches.len()], 0);
+        for work in trace.work.iter() {
+            let launch_ns = work.call.map_or(work.start_ns, |call| trace.calls[call].start_ns);
+            if !(self.cuts[at]..self.cuts[at + 1]).contains(&launch_ns) {
+                at = self.cuts.partition_point(|&cut_ns| cut_ns <= launch_ns) - 1;
             }
+            let end_ns = &mut ends_ns[at][trace.streams[work.stream].process.index()];
+            *end_ns = work.end_ns().max(*end_ns);
         }
-        let mut floors_ns = FxHashMap::default();
+        let mut floors_ns = vec![i64::MIN; trace.processes.len()];
         for (stretch, ends_ns) in stretches.iter_mut().zip(ends_ns) {
-            for part in &mut stretch.parts {
-                part.floor_ns = floors_ns.get(&part.process).map_or(part.floor_ns, |&ns| part.floor_ns.max(ns));
-            }
-            floors_ns.extend(ends_ns);
+            stretch
+                .parts
+                .iter_mut()
+                .for_each(|part| part.floor_ns = part.floor_ns.max(floors_ns[part.process.index()]));
+            floors_ns.iter_mut().zip(ends_ns).for_each(|(floor_ns, end_ns)| *floor_ns = end_ns.max(*floor_ns));
         }
         stretches.retain(|stretch| !stretch.parts.is_empty());
         stretches

@@ -22,6 +22,7 @@ pub mod semaphores;
 #[cfg(test)]
 pub(crate) mod simulated;
 pub(crate) mod slow_steps;
+mod sparse_binds;
 mod stream_order;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ use std::sync::{Arc, OnceLock};
 
 use gpuwhy_trace::format::{CallClass, Migration};
 use gpuwhy_trace::{Id, Process};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 use ts_rs::TS;
 
@@ -75,6 +77,7 @@ pub struct Analysis<'a> {
     gap_totals: OnceLock<idle::GapTotals>,
     host_gaps: OnceLock<host_gaps::HostGaps>,
     check: OnceLock<ReplayCheck>,
+    behind_binds: OnceLock<FxHashSet<Index>>,
     /// From this length on, a gap is the program's own work.
     long_gap_ns: i64,
 }
@@ -141,6 +144,7 @@ impl<'a> Analysis<'a> {
             gap_totals: OnceLock::new(),
             host_gaps: OnceLock::new(),
             check: OnceLock::new(),
+            behind_binds: OnceLock::new(),
             long_gap_ns: 0,
         };
         analysis.long_gap_ns = analysis.shortest_long_gap_ns();

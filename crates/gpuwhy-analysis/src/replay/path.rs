@@ -122,7 +122,7 @@ impl<F: FnMut(Segment)> Walk<'_, F> {
                 let start_ns = arrival.unwrap_or(event.end_ns() - timing.duration_ns);
                 // What is left is the wait for ranks that are not here.
                 self.back_to(start_ns, self.causes[event.detail.index()], Some(node.id), None, Text::EMPTY);
-                self.wait(start_ns - timing.unexplained_ns, Cause::Unknown);
+                self.wait(start_ns - timing.unexplained_ns, analysis.cause_of_delay(work));
                 if let Some(blocker) = node.blocker {
                     let cause = match node.bound {
                         _ if node.call.is_none() && event.start_ns - graph.event(blocker).end_ns() > LONGEST_LAG_NS => {

@@ -201,8 +201,10 @@ impl Nest<'_, '_, '_> {
             && rest.kernels <= 2 * added
             && !rest.roles.has_any(WAIT | LOSS | VALIDATES);
         let decodes = body.roles.has_any(GENERATES) || (body.roles.has_any(LOOKUP) && body.roles.has_any(CHOICE));
-        let is_part = (has_own_work && !decodes) || self.is_compiled_loop(body);
-        if is_part && outer_level.has_even_lengths() && outer_level.count() > per_outer {
+        // A program sees nothing of a loop inside a compiled call, so the calls are its steps if they repeat at all.
+        let is_part = (has_own_work && !decodes && outer_level.count() > per_outer)
+            || (self.is_compiled_loop(body) && outer_level.count() >= FEWEST_STEPS);
+        if is_part && outer_level.has_even_lengths() {
             return false;
         }
         if outer_body.roles.has_any(OPTIMIZER) {

@@ -114,7 +114,7 @@ impl Paint {
             Cause::Checkpoint => "checkpoint",
             Cause::InterpreterLock => "lock",
             Cause::LaunchOverhead => "launch",
-            Cause::BlockingCall => "wait",
+            Cause::BlockingCall | Cause::SparseBind => "wait",
             Cause::AnotherStream | Cause::AnotherProcess => "stream",
             Cause::Unknown => "unknown",
         })

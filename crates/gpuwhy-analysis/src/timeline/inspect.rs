@@ -172,6 +172,7 @@ fn inferred_span(timeline: &Timeline, event: Event, found: &mut Findings) -> &'s
         Cause::AnotherStream => "the next work waited for another stream",
         Cause::AnotherProcess => "another process was in a step, and this one was not",
         Cause::HostFunction => "the next work waited for a host function in its stream or graph",
+        Cause::SparseBind => "the next work waited for sparse memory to be bound",
         Cause::Unknown => "nothing in the trace explains it",
     });
     found.fact("Why", why);

@@ -47,6 +47,21 @@ fn each_stall_gets_its_rule_and_the_fixed_variants_time() {
 }
 
 #[test]
+fn the_delay_behind_a_sparse_bind_is_put_down_to_it() {
+    for case in ["sparse_queue", "sparse_lead"] {
+        let report = ask("report", "vulkan", &format!("--range {case}/wrong"));
+        assert_eq!(column(&report["breakdown"], "cause")[1], "sparse_bind", "{case}");
+    }
+}
+
+#[test]
+fn the_watched_server_was_saved_for_its_garbage_collection() {
+    let watch = &ask("report", "watch-slow-step", "")["watch"];
+    assert_eq!([&watch["trigger"], &watch["cause"]], ["slow_step", "garbage_collection"]);
+    assert_eq!(watch["source"], "serving.py:63");
+}
+
+#[test]
 fn a_busy_gpu_has_no_finding_and_a_faster_kernel_halves_its_time() {
     let report = ask("report", "stalls", "--range healthy/slow");
     assert_eq!(report["findings"], Value::Array(Vec::new()));
