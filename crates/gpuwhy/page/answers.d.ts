@@ -35,7 +35,7 @@ bytes: number | null, count: number, total_ns: number, };
 
 export type CallFrame = { function: string, file: string | null, line: number | null, module: string | null, owner: CodeOwner, };
 
-export type Cause = "compute" | "collective" | "copy" | "host_work" | "garbage_collection" | "compilation" | "data_loading" | "checkpoint" | "interpreter_lock" | "launch_overhead" | "blocking_call" | "another_stream" | "another_process" | "host_function" | "unknown";
+export type Cause = "compute" | "collective" | "copy" | "host_work" | "garbage_collection" | "compilation" | "data_loading" | "checkpoint" | "interpreter_lock" | "launch_overhead" | "blocking_call" | "another_stream" | "another_process" | "host_function" | "sparse_bind" | "unknown";
 
 export type CauseKind = string;
 
@@ -888,7 +888,7 @@ finding_ranks: Array<string>,
  */
 memory_lines: Array<Array<string>>,
 /**
- * Where the analysis stopped, if the trace is too long for it.
+ * Where the analysis's tracks, the steps and the critical path end, in a long run. The report is of all of it.
  */
 stopped_ns: number | null,
 /**

@@ -83,9 +83,9 @@ function drawUnanalysed(pen, scene, top) {
   };
   if (!report) return cover(0, width, "Analysing…");
   const before = report.steps?.warm_up ? "start-up and warm-up, not analysed" : "not analysed";
-  const after = report.stopped_ns === null ? "not analysed" : "not analysed: the trace is too long";
+  const after = report.stopped_ns === null ? "not analysed" : "not drawn: the trace is too long";
   cover(0, scene.x(report.start_ns ?? Infinity), before);
-  cover(scene.x(report.end_ns ?? Infinity), width, after);
+  cover(scene.x(report.stopped_ns ?? report.end_ns ?? Infinity), width, after);
 }
 
 /** Far beyond the screen, a canvas draws wrongly or slowly. @param {Scene} scene @param {number} timeNs */

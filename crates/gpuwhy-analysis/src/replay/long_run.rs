@@ -29,8 +29,13 @@ pub struct LongRun<'a> {
     matched: Option<Arc<Matched>>,
 }
 
-/// A step's mean length, GPU time and launches.
-type Pace = [f64; 3];
+#[derive(Clone, Copy)]
+struct Pace {
+    /// A step's length, GPU time and launches.
+    means: [f64; 3],
+    /// Of all the steps.
+    length_ns: f64,
+}
 
 impl<'a> LongRun<'a> {
     /// `None` for a run that one [`Analysis`] holds, or that has no GPU work.
@@ -74,10 +79,9 @@ impl<'a> LongRun<'a> {
         }
         let mut floors_ns = vec![i64::MIN; trace.processes.len()];
         for (stretch, ends_ns) in stretches.iter_mut().zip(ends_ns) {
-            stretch
-                .parts
-                .iter_mut()
-                .for_each(|part| part.floor_ns = part.floor_ns.max(floors_ns[part.process.index()]));
+            for part in &mut stretch.parts {
+                part.floor_ns = part.floor_ns.max(floors_ns[part.process.index()]);
+            }
             floors_ns.iter_mut().zip(ends_ns).for_each(|(floor_ns, end_ns)| *floor_ns = end_ns.max(*floor_ns));
         }
         stretches.retain(|stretch| !stretch.parts.is_empty());
@@ -118,13 +122,13 @@ impl<'a> LongRun<'a> {
     /// Of stretches whose steps are alike, and none of them slow, only the first is replayed. Its weight is the length of
     /// them all over its own.
     pub fn samples(&self) -> impl Iterator<Item = (Analysis<'a>, f64)> {
-        let mut kept: Vec<(Window, Option<(Pace, f64)>, f64)> = Vec::new();
+        let mut kept: Vec<(Window, Option<Pace>, f64)> = Vec::new();
         for stretch in self.stretches() {
             let own = pace(&stretch, &self.cuts);
             let is_near = |(a, b): (&f64, f64)| (a - b).abs() * 100.0 <= ALIKE_STRETCHES_PERCENT * a.max(b);
             let alike = kept.iter_mut().find_map(|(_, other, weight)| {
-                let ((other, other_ns), (own, own_ns)) = other.zip(own)?;
-                other.iter().zip(own).all(is_near).then_some((weight, own_ns / other_ns))
+                let (other, own) = other.zip(own)?;
+                other.means.iter().zip(own.means).all(is_near).then_some((weight, own.length_ns / other.length_ns))
             });
             match alike {
                 Some((weight, share)) => *weight += share,
@@ -137,10 +141,9 @@ impl<'a> LongRun<'a> {
     /// For [`Accounts::with_causes`]. Usual steps are booked too, since the slow ones may all lie in other stretches.
     pub fn book_steps(&self, analysis: &Analysis, accounts: &mut Accounts) {
         if self.has_slow_steps {
-            analysis
-                .each_step()
-                .chunk_by(|a, b| a.process == b.process)
-                .for_each(|steps| accounts.book(analysis, steps));
+            for steps in analysis.each_step().chunk_by(|a, b| a.process == b.process) {
+                accounts.book(analysis, steps);
+            }
         }
     }
 
@@ -183,8 +186,8 @@ fn cuts(scope: &Scope, whole: &Window) -> Vec<i64> {
     cuts
 }
 
-/// With the steps' whole length. `None` for a stretch that has a slow step, or a part of one.
-fn pace(stretch: &Window, cuts: &[i64]) -> Option<(Pace, f64)> {
+/// `None` for a stretch that has a slow step, or a part of one.
+fn pace(stretch: &Window, cuts: &[i64]) -> Option<Pace> {
     let steps = Vec::from_iter(stretch.lead_of(&stretch.steps).iter().filter(|step| step.counts()));
     let (first, last) = steps.first().zip(steps.last())?;
     let next = cuts.partition_point(|&cut_ns| cut_ns <= first.start_ns);
@@ -192,7 +195,7 @@ fn pace(stretch: &Window, cuts: &[i64]) -> Option<(Pace, f64)> {
     (is_whole && !stretch.steps.iter().any(|step| step.is_slow)).then_some(())?;
     let sum = |of: fn(&Step) -> i64| total_ns(steps.iter().map(|step| of(step))) as f64;
     let sums = [sum(|step| step.duration_ns), sum(|step| step.gpu_ns), sum(|step| step.launched as i64)];
-    (sums[0] > 0.0).then(|| (sums.map(|sum| sum / steps.len() as f64), sums[0]))
+    (sums[0] > 0.0).then(|| Pace { means: sums.map(|sum| sum / steps.len() as f64), length_ns: sums[0] })
 }
 
 fn add_up_idle((rows, elapsed_ns): (Vec<IdleRow>, i64)) -> Vec<IdleRow> {

@@ -35,7 +35,7 @@ pub struct Diagnosis {
     finding_ranks: Vec<String>,
     /// By error: the terminal's lines on what held the memory, if it ran out.
     memory_lines: Vec<Vec<String>>,
-    /// Where the analysis stopped, if the trace is too long for it.
+    /// Where the analysis's tracks, the steps and the critical path end, in a long run. The report is of all of it.
     stopped_ns: Option<i64>,
     /// The analysis's tracks that it had nothing for.
     empty_tracks: Vec<usize>,
