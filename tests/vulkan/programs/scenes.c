@@ -151,7 +151,7 @@ static void aliased(void) {
     CHECK(vkBindBufferMemory(gpu.device, twin.handle, data.memory, 0));
     VkCommandBuffer commands = primary(TRANSFER);
     copy(commands, staging, 0, twin);
-    submit(TRANSFER, commands, NONE, NONE, VK_NULL_HANDLE);
+    submit(TRANSFER, ended(commands), NONE, NONE, VK_NULL_HANDLE);
     draw(NONE);
     CHECK(vkDeviceWaitIdle(gpu.device));
     vkDestroyBuffer(gpu.device, twin.handle, NULL);
