@@ -2,7 +2,8 @@
 
 kineto     a 1.06 GB PyTorch trace, beside HolisticTraceAnalysis (pip install HolisticTraceAnalysis)
 recording  recordings of 10 and 100 million events
-report     the whole analysis of a recording of a million kernels
+report     the whole analysis of recordings of a million kernels and of 100 million events
+long       the same for real recordings, with their steps repeated to 100 million events
 ranks      a simulated job of 1,024 ranks with 100,000 events each, whose clocks differ and of which one is slow
 snapshot   a memory snapshot of 1 GB; writing it takes 10 GB of memory
 
@@ -90,7 +91,7 @@ def kineto(folder: Path, rounds: int) -> list[bool]:
     ours = middle("gpuwhy report", before + [gpuwhy("report", trace) for _ in range(rounds)])
     assert json.loads(ours.output)["findings"]
     ratio = hta.seconds / ours.seconds
-    return [meets("30 times as fast", ratio, ratio >= 30), meets("at most 400 MB", ours.peak_mb, ours.peak_mb <= 400)]
+    return [meets("80 times as fast", ratio, ratio >= 80), meets("at most 400 MB", ours.peak_mb, ours.peak_mb <= 400)]
 
 
 def on_recording(folder: Path, rounds: int, events: int, *command: str) -> Run:
@@ -105,7 +106,27 @@ def on_recording(folder: Path, rounds: int, events: int, *command: str) -> Run:
 def report(folder: Path, rounds: int) -> list[bool]:
     on_recording(folder, rounds, MILLION_KERNELS_EVENTS, "stats", "summary")
     on_recording(folder, rounds, MILLION_KERNELS_EVENTS, "report")
-    return []
+    run = on_recording(folder, rounds, 100_000_000, "report")
+    return [
+        meets("at most 15 s", run.seconds, run.seconds <= 15),
+        meets("at most 1,000 MB", run.peak_mb, run.peak_mb <= 1000),
+    ]
+
+
+def long(folder: Path, rounds: int) -> list[bool]:
+    results, path = [], folder / "long.gpuwhy"
+    for name in ("attention", "optimizer"):
+        seed = HERE.parents[1] / "workloads" / "field" / "recordings" / f"{name}.gpuwhy"
+        steps = [step for step in json.loads(gpuwhy("stats", "steps", seed).output) if not step["warm_up"]]
+        query = "SELECT min(correlation) AS id FROM calls WHERE correlation > 0 AND start_ns >= {start_ns}"
+        ids = [str(json.loads(gpuwhy("sql", seed, query.format(**steps[at])).output)[0]["id"]) for at in (1, -1)]
+        measure(BUILT / "xtask", "lengthen", seed, *ids, "100000000", path)
+        run = middle(f"report, {name}", [gpuwhy("report", path) for _ in range(rounds)])
+        short, whole = (json.loads(it.output)["findings"][0] for it in (gpuwhy("report", seed), run))
+        assert short["rule"] == whole["rule"]
+        results.append(meets("at most 15 s", run.seconds, run.seconds <= 15))
+        results.append(meets("at most 1,000 MB", run.peak_mb, run.peak_mb <= 1000))
+    return results
 
 
 def recording(folder: Path, rounds: int) -> list[bool]:
@@ -153,7 +174,7 @@ def snapshot(folder: Path, rounds: int) -> list[bool]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (kineto, recording, report, ranks, snapshot)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (kineto, recording, report, long, ranks, snapshot)}
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()

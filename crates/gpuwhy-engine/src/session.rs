@@ -23,6 +23,7 @@ use gpuwhy_analysis::steps;
 use gpuwhy_trace::format::Text;
 use gpuwhy_trace::{Progress, Trace};
 
+use crate::long_recording::{self, Outcome};
 use crate::note::{self, Answer, Note};
 use crate::per_file::{self, Damage};
 use crate::rows::Rows;
@@ -94,8 +95,9 @@ impl Session {
         self.paths.iter().any(|path| !path.is_file() && !path.is_dir())
     }
 
-    fn read(&self) -> Result<Trace> {
-        let mut trace = gpuwhy_trace::open_with_progress(&self.paths, self.filter.time_cut(), &self.progress)?;
+    fn read(&self, at_hand: Option<Trace>) -> Result<Trace> {
+        let open = || gpuwhy_trace::open_with_progress(&self.paths, self.filter.time_cut(), &self.progress);
+        let mut trace = at_hand.map_or_else(open, Ok)?;
         for instruction in trace.instructions.values_mut().filter(|_| !self.keeps_source) {
             let texts =
                 [&mut instruction.source, &mut instruction.sass].map(|text| std::mem::replace(text, Text::EMPTY));
@@ -107,6 +109,10 @@ impl Session {
 
     /// Aligning changes a trace in place. So a job whose clocks differ is read again if both kinds of time are wanted.
     pub fn trace(&self, clocks: Clocks) -> Result<&Arc<OpenTrace>> {
+        self.trace_or(clocks, None)
+    }
+
+    fn trace_or(&self, clocks: Clocks, at_hand: Option<Trace>) -> Result<&Arc<OpenTrace>> {
         let (wanted, other) = match clocks {
             Clocks::AsRecorded => (&self.as_recorded, &self.aligned),
             Clocks::Aligned => (&self.aligned, &self.as_recorded),
@@ -123,7 +129,7 @@ impl Session {
         if let Some(trace) = other.get().filter(|_| self.is_pipe()) {
             return Ok(trace);
         }
-        let mut trace = self.read()?;
+        let mut trace = self.read(at_hand)?;
         let is_both = clocks == Clocks::Aligned && !put_on_one_clock(&mut trace);
         let trace = Arc::new(OpenTrace::new(trace, &self.filter)?);
         if is_both {
@@ -196,7 +202,15 @@ impl Session {
         if let Some(report) = large_job::report_by_sample(&self.paths, &self.filter, &self.progress)? {
             return Ok(report);
         }
-        let trace = self.trace(Clocks::Aligned)?;
+        let is_read = self.as_recorded.get().or(self.aligned.get()).is_some();
+        let at_hand = match is_read || self.is_pipe() || self.filter != Filter::default() {
+            true => None,
+            false => match long_recording::read(&self.paths, &self.progress)? {
+                Outcome::Report(report) => return Ok(*report),
+                Outcome::Whole(trace) => Some(*trace),
+            },
+        };
+        let trace = self.trace_or(Clocks::Aligned, at_hand)?;
         Ok(report_with(trace.scope(), || trace.analysis()))
     }
 

@@ -56,7 +56,7 @@ pub struct Trace {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Process {
     pub pid: Option<u32>,
     pub rank: Option<u32>,
@@ -90,7 +90,7 @@ impl Process {
 }
 
 /// One GPU, however many processes used it.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Device {
     pub vendor: Option<Vendor>,
     pub properties: BTreeMap<String, String>,
@@ -102,14 +102,14 @@ impl Device {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Thread {
     pub process: Id<Process>,
     pub tid: u64,
     pub name: Text,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Stream {
     pub process: Id<Process>,
     pub device: Id<Device>,

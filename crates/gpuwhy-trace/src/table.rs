@@ -58,7 +58,7 @@ impl<T> std::fmt::Debug for Id<T> {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Table<T>(pub(crate) Vec<T>);
 
 impl<T> Table<T> {
@@ -109,7 +109,7 @@ impl<T> IndexMut<Id<T>> for Table<T> {
 }
 
 /// A trace's strings, each stored once.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Texts {
     texts: Vec<Arc<str>>,
     indexes: FxHashMap<Arc<str>, Text>,
@@ -136,6 +136,10 @@ impl Texts {
     /// `None` for the empty string, which stands for "not recorded".
     pub fn get(&self, text: Text) -> Option<&str> {
         (!text.is_empty()).then(|| &self[text])
+    }
+
+    pub fn count(&self) -> usize {
+        self.texts.len()
     }
 
     pub fn find(&self, text: &str) -> Option<Text> {

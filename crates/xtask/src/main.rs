@@ -1,6 +1,8 @@
 //! `xtask recording EVENTS FILE` writes a recording shaped like a training run: steps and layers as ranges, launches
 //! from two threads, and their kernels on four streams, each frame holding them stream by stream.
 //!
+//! `xtask lengthen RECORDING FIRST END EVENTS FILE` repeats a real recording's calls from one correlation id to another.
+//!
 //! `xtask job FOLDER KEY=VALUE…` writes the ranks of a simulated job, and prints what is true of it.
 
 use std::fs::File;
@@ -11,6 +13,7 @@ use gpuwhy_capture::format::{
     BatchBuilder, CallClass, CallRow, Detail, FrameWriter, Phase, PhaseRow, SpanKind, SpanRow, WorkKind, WorkRow, keys,
 };
 use xtask::job::{Fault, Job, Labels, Truth};
+use xtask::lengthen::lengthen;
 
 const KERNEL_NAMES: u64 = 200;
 const LAUNCHES_PER_LAYER: u64 = 20;
@@ -27,6 +30,14 @@ fn main() -> io::Result<ExitCode> {
         println!("{{\"events\": {events}, \"kernels\": {kernels}}}");
         return Ok(ExitCode::SUCCESS);
     }
+    if let [task, recording, first, end, events, path] = &words[..]
+        && task == "lengthen"
+        && let (Ok(first), Ok(end), Ok(events)) = (first.parse(), end.parse(), events.parse())
+    {
+        let added = lengthen(File::open(recording)?, first..end, events, BufWriter::new(File::create(path)?))?;
+        println!("{{\"events\": {added}}}");
+        return Ok(ExitCode::SUCCESS);
+    }
     if let [task, folder, settings @ ..] = &words[..]
         && task == "job"
         && let Some(job) = settings.iter().try_fold(Job::default(), |job, setting| with_setting(job, setting))
@@ -36,6 +47,7 @@ fn main() -> io::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     eprintln!("usage: xtask recording EVENTS FILE");
+    eprintln!("       xtask lengthen RECORDING FIRST END EVENTS FILE");
     eprintln!(
         "       xtask job FOLDER [{{ranks|steps|layers|kernels|kernel_ns|stages|seed|slow|loader|hangs|labelled}}=NUMBER]…"
     );

@@ -36,6 +36,37 @@ impl Durations {
             median_ns: median(&mut durations_ns).unwrap_or(0),
         }
     }
+
+    /// Of several pieces of a run. The median is that of theirs, and all else is exact.
+    pub fn of_pieces(pieces: &[Durations], all_rows_ns: i64) -> Self {
+        let (count, total_ns) = (pieces.iter().map(|it| it.count).sum(), total_ns(pieces.iter().map(|it| it.total_ns)));
+        let mean = total_ns as f64 / count as f64;
+        let squares = |it: &Durations| {
+            let (count, deviation) = (it.count as f64, it.stddev_ns as f64);
+            (count - 1.0) * deviation.powi(2) + count * (it.total_ns as f64 / count - mean).powi(2)
+        };
+        Durations {
+            count,
+            total_ns,
+            time_percent: percent(total_ns, all_rows_ns).unwrap_or(0.0),
+            mean_ns: mean.round() as i64,
+            median_ns: weighted_median(pieces.iter().map(|it| (it.median_ns, it.count)).collect()),
+            min_ns: pieces.iter().map(|it| it.min_ns).min().unwrap_or(0),
+            max_ns: pieces.iter().map(|it| it.max_ns).max().unwrap_or(0),
+            stddev_ns: (pieces.iter().map(squares).sum::<f64>() / (count as f64 - 1.0).max(1.0)).sqrt().round() as i64,
+        }
+    }
+}
+
+/// Of values that each come with their count. It is 0 for none.
+pub fn weighted_median(mut values: Vec<(i64, u64)>) -> i64 {
+    values.sort_unstable();
+    let (all, mut passed) = (values.iter().map(|(_, count)| count).sum::<u64>(), 0);
+    let is_middle = |(_, count): &(i64, u64)| {
+        passed += count;
+        passed * 2 >= all
+    };
+    values.into_iter().find(is_middle).map_or(0, |(value, _)| value)
 }
 
 /// The sum saturates, since a damaged file may hold any durations.

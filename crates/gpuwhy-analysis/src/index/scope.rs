@@ -1,6 +1,7 @@
 //! The part of a trace that `--range`, `--from`, `--to`, `--device` and `--rank` select.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use gpuwhy_trace::format::{FrameKind, SpanKind};
@@ -35,6 +36,8 @@ pub struct Scope<'a> {
     processes: Vec<bool>,
     streams: Vec<bool>,
     in_range: Option<InRange>,
+    /// Totals count only the events that start in it. The pieces of a run overlap, and their shares do not.
+    pub share: Range<i64>,
     /// Shared with every scope that is made from this one.
     pub indexes: Arc<Indexes<'a>>,
 }
@@ -59,6 +62,7 @@ impl<'a> Scope<'a> {
             processes,
             streams,
             in_range: None,
+            share: i64::MIN..i64::MAX,
             indexes: Arc::new(Indexes::new(trace)),
         }
     }
@@ -214,6 +218,10 @@ impl<'a> Scope<'a> {
     /// The selected work, in order of start. Work that reaches into the window counts whole.
     pub fn work(&self) -> impl Iterator<Item = &'a Work> {
         self.work_with_ids().map(|(_, work)| work)
+    }
+
+    pub fn work_of_share(&self) -> impl Iterator<Item = &'a Work> {
+        self.work().filter(|work| self.share.contains(&work.start_ns))
     }
 
     pub fn work_with_ids(&self) -> impl Iterator<Item = (Id<Work>, &'a Work)> {

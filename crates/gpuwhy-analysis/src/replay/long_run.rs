@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use gpuwhy_trace::{Trace, Work};
+
 use super::idle::IdleRow;
 use super::path::PathRow;
 use super::slow_steps::Accounts;
@@ -44,16 +46,24 @@ impl<'a> LongRun<'a> {
         let matched = Matched::of_trace(scope);
         let is_joined = matched.as_ref().map_or(Vec::new(), |it| it.joined_processes(scope.trace.processes.len()));
         let whole = window::choose(scope, Coverage::Steps, &is_joined);
+        let trace = scope.trace;
+        let after = |from_ns: i64, events: usize| {
+            let work = trace.work.get(trace.work.partition_point(|work| work.start_ns <= from_ns) + events);
+            let call = trace.calls.get(trace.calls.partition_point(|call| call.start_ns <= from_ns) + events);
+            work.map(|work| work.start_ns).into_iter().chain(call.map(|call| call.start_ns)).min()
+        };
+        Some(LongRun { matched: matched.map(Arc::new), ..Self::of_window(scope, whole, after)? })
+    }
+
+    /// `after` gives the time at which so many more calls, or kernels and copies, have begun.
+    pub(crate) fn of_window(
+        scope: &'a Scope<'a>,
+        whole: Window,
+        after: impl Fn(i64, usize) -> Option<i64>,
+    ) -> Option<Self> {
         whole.parts.first()?;
-        let has_slow_steps = whole.steps.iter().any(|step| step.is_slow);
-        Some(LongRun {
-            scope,
-            cuts: cuts(scope, &whole),
-            has_slow_steps,
-            limits: Mutex::default(),
-            whole,
-            matched: matched.map(Arc::new),
-        })
+        let (cuts, has_slow_steps) = (cuts(&whole, after), whole.steps.iter().any(|step| step.is_slow));
+        Some(LongRun { scope, whole, cuts, has_slow_steps, limits: Mutex::default(), matched: None })
     }
 
     pub fn steps(&self) -> Option<Steps> {
@@ -70,7 +80,7 @@ impl<'a> LongRun<'a> {
         // By stretch and process: when the work that was launched in it ended.
         let (mut ends_ns, mut at) = (vec![vec![i64::MIN; trace.processes.len()]; stretches.len()], 0);
         for work in trace.work.iter() {
-            let launch_ns = work.call.map_or(work.start_ns, |call| trace.calls[call].start_ns);
+            let launch_ns = launch_ns(trace, work);
             if !(self.cuts[at]..self.cuts[at + 1]).contains(&launch_ns) {
                 at = self.cuts.partition_point(|&cut_ns| cut_ns <= launch_ns) - 1;
             }
@@ -122,6 +132,10 @@ impl<'a> LongRun<'a> {
     /// Of stretches whose steps are alike, and none of them slow, only the first is replayed. Its weight is the length of
     /// them all over its own.
     pub fn samples(&self) -> impl Iterator<Item = (Analysis<'a>, f64)> {
+        self.sampled_stretches().filter_map(|(stretch, weight)| Some((self.analyse(stretch)?, weight)))
+    }
+
+    pub(crate) fn sampled_stretches(&self) -> impl Iterator<Item = (Window, f64)> {
         let mut kept: Vec<(Window, Option<Pace>, f64)> = Vec::new();
         for stretch in self.stretches() {
             let own = pace(&stretch, &self.cuts);
@@ -135,7 +149,17 @@ impl<'a> LongRun<'a> {
                 None => kept.push((stretch, own, 1.0)),
             }
         }
-        kept.into_iter().filter_map(|(stretch, _, weight)| Some((self.analyse(stretch)?, weight)))
+        kept.into_iter().map(|(stretch, _, weight)| (stretch, weight))
+    }
+
+    /// For a run that is not in memory. The excerpt holds the stretch, and the work that is still running as it begins.
+    pub(crate) fn analyse_in<'e>(&self, excerpt: &'e Scope<'e>, mut stretch: Window) -> Option<Analysis<'e>> {
+        let (trace, start_ns) = (excerpt.trace, stretch.bounds_ns().0);
+        let cut_ns = self.cuts[self.cuts.partition_point(|&cut_ns| cut_ns <= start_ns) - 1];
+        let earlier = trace.work.iter().filter(|work| launch_ns(trace, work) < cut_ns);
+        let floor_ns = earlier.map(Work::end_ns).max().unwrap_or(i64::MIN);
+        stretch.parts.iter_mut().for_each(|part| part.floor_ns = part.floor_ns.max(floor_ns));
+        Analysis::of_window(excerpt, stretch, Matched::of_trace(excerpt).map(Arc::new))
     }
 
     /// For [`Accounts::with_causes`]. Usual steps are booked too, since the slow ones may all lie in other stretches.
@@ -164,14 +188,13 @@ impl<'a> LongRun<'a> {
     }
 }
 
+fn launch_ns(trace: &Trace, work: &Work) -> i64 {
+    work.call.map_or(work.start_ns, |call| trace.calls[call].start_ns)
+}
+
 /// From before the first event to after the last.
-fn cuts(scope: &Scope, whole: &Window) -> Vec<i64> {
-    let (trace, steps, (mut from_ns, to_ns)) = (scope.trace, whole.lead_of(&whole.steps), whole.bounds_ns());
-    let after = |from_ns: i64, events: usize| {
-        let work = trace.work.get(trace.work.partition_point(|work| work.start_ns <= from_ns) + events);
-        let call = trace.calls.get(trace.calls.partition_point(|call| call.start_ns <= from_ns) + events);
-        work.map(|work| work.start_ns).into_iter().chain(call.map(|call| call.start_ns)).min()
-    };
+fn cuts(whole: &Window, after: impl Fn(i64, usize) -> Option<i64>) -> Vec<i64> {
+    let (steps, (mut from_ns, to_ns)) = (whole.lead_of(&whole.steps), whole.bounds_ns());
     let mut cuts = vec![i64::MIN];
     while let Some(due_ns) = after(from_ns, STRETCH_EVENTS) {
         let next_step = steps.get(steps.partition_point(|step| step.start_ns < due_ns)).map(|step| step.start_ns);

@@ -7,9 +7,9 @@ use crate::base::durations::{percent, total_ns};
 use crate::base::units;
 use crate::findings::{self, EVIDENCE_SHOWN, Finding, INSTANCES_KEPT};
 use crate::model::utilization::{EXCESSES_KEPT, Excess, Utilization};
-use crate::replay::ReplayCheck;
 use crate::replay::long_run::LongRun;
 use crate::replay::slow_steps::{Accounts, by_cause};
+use crate::replay::{Analysis, ReplayCheck};
 use crate::steps::Steps;
 
 /// A stretch's diagnosis, and for how many such stretches it stands.
@@ -28,13 +28,28 @@ fn sum(parts: &[Part], of: impl Fn(&Diagnosis) -> i64) -> i64 {
     total_ns(parts.iter().map(|part| part.scaled(of(&part.found))))
 }
 
-pub fn diagnosis(run: &LongRun) -> Diagnosis {
-    let (mut parts, mut accounts) = (Vec::new(), Accounts::default());
-    for (analysis, weight) in run.samples() {
-        run.book_steps(&analysis, &mut accounts);
-        let found = diagnose(&analysis, findings::candidates(&analysis), parts.is_empty());
-        parts.push(Part { found, weight });
+#[derive(Default)]
+pub(super) struct Diagnoses {
+    parts: Vec<Part>,
+    accounts: Accounts,
+}
+
+impl Diagnoses {
+    /// The stretches come in order.
+    pub fn add(&mut self, run: &LongRun, analysis: &Analysis, weight: f64) {
+        run.book_steps(analysis, &mut self.accounts);
+        let found = diagnose(analysis, findings::candidates(analysis), self.parts.is_empty());
+        self.parts.push(Part { found, weight });
     }
+}
+
+pub fn diagnosis(run: &LongRun) -> Diagnosis {
+    let mut all = Diagnoses::default();
+    run.samples().for_each(|(analysis, weight)| all.add(run, &analysis, weight));
+    add_up(run, all)
+}
+
+pub(super) fn add_up(run: &LongRun, Diagnoses { parts, accounts }: Diagnoses) -> Diagnosis {
     let (elapsed_ns, baseline_ns) = (sum(&parts, |it| it.elapsed_ns), sum(&parts, |it| it.baseline_ns));
     let findings = add_up_findings(&parts, baseline_ns);
     // It includes fixes that matter in some stretch, but too little in the whole run to be shown.

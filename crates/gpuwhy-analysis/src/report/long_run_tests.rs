@@ -2,9 +2,11 @@
 
 use gpuwhy_trace::format::*;
 use gpuwhy_trace::import::Sink;
-use gpuwhy_trace::{Trace, TraceBuilder};
+use gpuwhy_trace::{LongBuilder, Opened, Progress, Trace, TraceBuilder};
+use serde_json::json;
 
-use super::report;
+use super::pieces::{self, Failure, MOST_HELD_EVENTS, PIECE_EVENTS};
+use super::{Report, report};
 use crate::index::scope::Scope;
 use crate::replay::Cause;
 use crate::replay::long_run::LongRun;
@@ -12,34 +14,89 @@ use crate::replay::whatif::{Change, Target, what_if};
 
 const STEP_NS: i64 = 1_000_000;
 
-/// A step is a pause of the host's, and 100 kernels of 10 µs. It waits for those only if `waits`.
-fn run(pauses_ns: impl Iterator<Item = i64>, waits: bool) -> Trace {
-    let mut rows = BatchBuilder::default();
-    let [kernel, name, launch, sync] = ["k", "step", "launch", "sync"].map(|name| rows.text(name));
-    let detail = rows.detail(Detail { kind: WorkKind::Kernel, name: kernel, ..Default::default() });
-    let (mut host_ns, mut gpu_ns, mut correlation) = (10_000, 0, 0);
-    for pause_ns in pauses_ns {
-        let start_ns = host_ns;
-        host_ns += pause_ns;
-        for _ in 0..100 {
-            (correlation, gpu_ns) = (correlation + 1, gpu_ns.max(host_ns));
-            let call = CallRow { start_ns: host_ns, duration_ns: 2000, correlation, ..Default::default() };
-            rows.batch.calls.push(CallRow { name: launch, class: CallClass::Launch, ..call });
-            let work = WorkRow { start_ns: gpu_ns, duration_ns: 10_000, correlation, detail, ..Default::default() };
-            rows.batch.work.push(work);
-            (host_ns, gpu_ns) = (host_ns + 2000, gpu_ns + 10_000);
-        }
-        if waits {
-            correlation += 1;
-            let call = CallRow { start_ns: host_ns, duration_ns: gpu_ns - host_ns, correlation, ..Default::default() };
-            rows.batch.calls.push(CallRow { name: sync, class: CallClass::DeviceSync, ..call });
-            host_ns = gpu_ns;
-        }
-        let (duration_ns, kind) = (host_ns - start_ns, SpanKind::Range);
-        rows.batch.spans.push(SpanRow { start_ns, duration_ns, kind, name, ..Default::default() });
+#[derive(Default)]
+struct Program {
+    rows: BatchBuilder,
+    host_ns: i64,
+    gpu_ns: i64,
+    correlation: u32,
+}
+
+impl Program {
+    fn call(&mut self, name: &str, class: CallClass, duration_ns: i64) {
+        self.correlation += 1;
+        let (name, start_ns, correlation) = (self.rows.text(name), self.host_ns, self.correlation);
+        self.rows.batch.calls.push(CallRow { start_ns, duration_ns, correlation, name, class, ..Default::default() });
+        self.host_ns += duration_ns;
     }
+
+    /// Each takes 10 µs.
+    fn launch(&mut self, kernel: &str, count: usize) {
+        let name = self.rows.text(kernel);
+        let detail = self.rows.detail(Detail { kind: WorkKind::Kernel, name, ..Default::default() });
+        for _ in 0..count {
+            let start_ns = self.gpu_ns.max(self.host_ns);
+            self.call("launch", CallClass::Launch, 2000);
+            let (duration_ns, correlation) = (10_000, self.correlation);
+            self.rows.batch.work.push(WorkRow { start_ns, duration_ns, correlation, detail, ..Default::default() });
+            self.gpu_ns = start_ns + duration_ns;
+        }
+    }
+
+    fn wait(&mut self, name: &str) {
+        self.call(name, CallClass::DeviceSync, (self.gpu_ns - self.host_ns).max(1000));
+    }
+
+    /// A step is a pause of the host's, and 100 kernels. It waits for those only if `waits`.
+    fn marked(pauses_ns: impl Iterator<Item = i64>, waits: bool) -> Self {
+        let mut program = Program { host_ns: 10_000, ..Program::default() };
+        for pause_ns in pauses_ns {
+            let start_ns = program.host_ns;
+            program.host_ns += pause_ns;
+            program.launch("k", 100);
+            if waits {
+                program.wait("sync");
+            }
+            let (duration_ns, kind, name) = (program.host_ns - start_ns, SpanKind::Range, program.rows.text("step"));
+            program.rows.batch.spans.push(SpanRow { start_ns, duration_ns, kind, name, ..Default::default() });
+        }
+        program
+    }
+
+    /// Like kernels lie on both sides of a step's end, and its longest pause is among them.
+    fn unmarked(&mut self, steps: usize) {
+        for _ in 0..steps {
+            self.launch("k", 20);
+            self.launch("first", 1);
+            self.launch("k", 40);
+            self.launch("last", 1);
+            self.launch("k", 10);
+            self.host_ns += STEP_NS;
+            self.launch("k", 28);
+        }
+    }
+
+    fn add_to(mut self, sink: &mut impl Sink) {
+        self.rows.property(None, keys::PRODUCER, keys::GPUWHY);
+        self.rows.property(Some(0), keys::device::MEMORY_BYTES, "80000000000");
+        sink.add(1, self.rows.take());
+    }
+
+    /// The report from its pieces, and that on all of it together.
+    fn reports(self) -> (Result<Report, Failure>, Report) {
+        let mut builder = LongBuilder::new(MOST_HELD_EVENTS);
+        self.add_to(&mut builder);
+        let Opened::Long(long) = builder.finish().unwrap() else { panic!("it is held whole") };
+        (
+            pieces::report(&long, 2 * PIECE_EVENTS, &Progress::default()),
+            report(&Scope::whole(&long.into_whole().unwrap())),
+        )
+    }
+}
+
+fn run(pauses_ns: impl Iterator<Item = i64>, waits: bool) -> Trace {
     let mut builder = TraceBuilder::default();
-    builder.add(1, rows.take());
+    Program::marked(pauses_ns, waits).add_to(&mut builder);
     builder.finish()
 }
 
@@ -77,4 +134,72 @@ fn the_stretches_add_up_to_the_run_even_where_the_host_is_far_ahead() {
         assert_near(slower.elapsed_ns, steps * STEP_NS);
         assert_near(slower.predicted_ns, 2 * slower.baseline_ns);
     }
+}
+
+/// Returns the number of steps, and of those in the warm-up.
+fn assert_pieces_agree(program: Program) -> (usize, usize) {
+    let (own, whole) = program.reports();
+    let own = own.unwrap();
+    let exact = |it: &Report| {
+        let (steps, findings) = (it.diagnosis.iterations(), it.diagnosis.findings.iter().map(|found| found.rule));
+        let slow = it.diagnosis.slow_steps.iter().map(|slow| (slow.cause, slow.count, slow.steps.clone()));
+        let kernels = it.top_kernels.iter().map(|row| (row.name.clone(), row.durations.count, row.durations.total_ns));
+        json!([
+            it.summary,
+            steps,
+            Vec::from_iter(findings),
+            Vec::from_iter(slow),
+            Vec::from_iter(kernels),
+            it.top_ranges
+        ])
+    };
+    assert_eq!(exact(&own), exact(&whole));
+    assert_near(own.diagnosis.elapsed_ns, whole.diagnosis.elapsed_ns);
+    for (own, whole) in own.diagnosis.findings.iter().zip(&whole.diagnosis.findings) {
+        assert_near(own.saving_ns, whole.saving_ns);
+    }
+    own.diagnosis.iterations().map(|steps| (steps.count, steps.warm_up)).unwrap()
+}
+
+#[test]
+fn a_report_from_pieces_is_that_on_the_whole_run() {
+    let late_fault = (0..300).map(|step| if step < 240 { 0 } else { 5 * STEP_NS });
+    assert_eq!(assert_pieces_agree(Program::marked(late_fault, true)), (300, 0));
+    assert_pieces_agree(Program::marked((0..300).map(|_| 790_000), false));
+}
+
+#[test]
+fn pieces_cut_an_unmarked_loop_at_one_place_and_count_the_steps_that_it_times() {
+    let mut program = Program { host_ns: 10_000, ..Program::default() };
+    program.unmarked(7);
+    program.wait("timer");
+    program.unmarked(293);
+    program.wait("timer");
+    assert_eq!(assert_pieces_agree(program), (293, 7));
+}
+
+#[test]
+fn what_pieces_cannot_tell_is_left_to_the_whole_run() {
+    let reason = |program: Program| program.reports().0.unwrap_err().to_string();
+    let steady = || Program::marked((0..300).map(|_| 0), true);
+
+    let mut changes = steady();
+    changes.unmarked(300);
+    assert!(reason(changes).contains("differ on its steps"));
+
+    let mut leaks = steady();
+    let allocation = |(step, span): (u64, &SpanRow)| AllocationRow {
+        time_ns: span.start_ns + 1,
+        device: Some(0),
+        address: (step + 1) << 24,
+        bytes: Some(1 << 24),
+        memory: MemoryKind::Device,
+        ..AllocationRow::default()
+    };
+    leaks.rows.batch.allocations = (0..).zip(&leaks.rows.batch.spans).map(allocation).collect();
+    assert!(reason(leaks).contains("its memory"));
+
+    let mut early = steady();
+    early.rows.batch.work[15_000..].iter_mut().for_each(|work| work.start_ns -= 300_000);
+    assert!(reason(early).contains("need mending"));
 }

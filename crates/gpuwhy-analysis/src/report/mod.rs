@@ -3,7 +3,9 @@
 pub mod long_run;
 #[cfg(test)]
 mod long_run_tests;
+pub mod pieces;
 mod self_check;
+mod sums;
 #[cfg(test)]
 mod vulkan_tests;
 

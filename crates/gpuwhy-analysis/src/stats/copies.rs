@@ -29,7 +29,7 @@ pub struct CopyRow {
 /// Longest total first.
 pub fn copies(scope: &Scope) -> Vec<CopyRow> {
     let mut groups: BTreeMap<_, (ByteTotal, Vec<i64>)> = BTreeMap::new();
-    for work in scope.work() {
+    for work in scope.work_of_share() {
         let detail = &scope.trace.details[work.detail];
         if matches!(detail.kind, WorkKind::Copy | WorkKind::Memset) {
             let (total, durations) = groups.entry((detail.kind, detail.direction, host_memory(detail))).or_default();

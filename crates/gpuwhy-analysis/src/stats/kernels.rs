@@ -24,7 +24,7 @@ pub struct KernelRow {
 pub fn kernels(scope: &Scope) -> Vec<KernelRow> {
     let trace = scope.trace;
     let mut by_name: FxHashMap<Text, Vec<i64>> = FxHashMap::default();
-    for work in scope.work() {
+    for work in scope.work_of_share() {
         let detail = &trace.details[work.detail];
         if detail.kind == WorkKind::Kernel {
             by_name.entry(detail.name).or_default().push(work.duration_ns);

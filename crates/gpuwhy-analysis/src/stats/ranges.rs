@@ -68,7 +68,7 @@ struct Tally {
 }
 
 impl Launched {
-    fn add(&mut self, other: &Launched) {
+    pub(crate) fn add(&mut self, other: &Launched) {
         self.gpu_ns = self.gpu_ns.saturating_add(other.gpu_ns);
         self.gpu_span_ns = self.gpu_span_ns.saturating_add(other.gpu_span_ns);
         self.kernels += other.kernels;
@@ -95,6 +95,7 @@ fn launched_in<G>(scope: &Scope, instances: &[Instance<G>]) -> Vec<Tally> {
         let is = |wanted| if detail.kind == wanted { detail.operations() } else { 0 };
         let (kernels, copies, memsets) = (is(WorkKind::Kernel), is(WorkKind::Copy), is(WorkKind::Memset));
         let launched = Launched { gpu_ns: work.duration_ns, gpu_span_ns: 0, kernels, copies, memsets };
+        let launched = if scope.share.contains(&work.start_ns) { launched } else { Launched::default() };
         Some((
             call,
             Tally { launched, extent_ns: Some((work.start_ns, work.end_ns())), waiter: enclosing.waiter(call) },
@@ -116,7 +117,7 @@ fn replayed(scope: &Scope) -> FxHashMap<Text, i64> {
         return by_name;
     }
     let mut by_frame = vec![0i64; trace.frames.len()];
-    for (frame, work) in scope.work().filter_map(|work| Some((trace.capture_of(work)?.spans?, work))) {
+    for (frame, work) in scope.work_of_share().filter_map(|work| Some((trace.capture_of(work)?.spans?, work))) {
         by_frame[frame.index()] = by_frame[frame.index()].saturating_add(work.duration_ns);
     }
     for ((innermost, _), total_ns) in trace.frames.with_ids().zip(by_frame).filter(|(_, total_ns)| *total_ns > 0) {
@@ -139,20 +140,24 @@ pub fn ranges(scope: &Scope) -> Vec<RangeRow> {
     let mut groups: FxHashMap<(Text, Text, SpanKind), (Vec<i64>, RangeRow)> = FxHashMap::default();
     let mut outer_ends_ns = FxHashMap::default();
     for span in ranges_and_marks(scope) {
-        let (durations_ns, row) = groups.entry(key(span)).or_default();
         // Recursion takes no extra time, but requests that overlap each take their own.
         let outer_end_ns = outer_ends_ns.entry((key(span), span.thread)).or_insert(i64::MIN);
-        if key(span).2 != SpanKind::Range || span.end_ns() > *outer_end_ns {
-            (row.host_ns, *outer_end_ns) = (row.host_ns.saturating_add(span.duration_ns), span.end_ns());
+        let is_outermost = key(span).2 != SpanKind::Range || span.end_ns() > *outer_end_ns;
+        *outer_end_ns = span.end_ns().max(*outer_end_ns);
+        if scope.share.contains(&span.start_ns) {
+            let (durations_ns, row) = groups.entry(key(span)).or_default();
+            row.host_ns = row.host_ns.saturating_add(if is_outermost { span.duration_ns } else { 0 });
+            durations_ns.push(span.duration_ns);
+            row.unended += u64::from(span.open);
         }
-        durations_ns.push(span.duration_ns);
-        row.unended += u64::from(span.open);
     }
     let instances = range_instances::of(trace, ranges_and_marks(scope).map(|span| (key(span), span)));
     let tallies = launched_in(scope, &instances);
     let are_awaited = range_instances::are_awaited(&instances, tallies.iter().map(|tally| tally.waiter));
     for ((instance, tally), _) in instances.iter().zip(tallies).zip(are_awaited).filter(|(_, is_awaited)| !is_awaited) {
-        groups.entry(instance.group).or_default().1.launched.add(&tally.launched);
+        let of_share = |(start_ns, end_ns): (i64, i64)| end_ns.min(scope.share.end) - start_ns.max(scope.share.start);
+        let gpu_span_ns = tally.extent_ns.map_or(0, of_share).max(0);
+        groups.entry(instance.group).or_default().1.launched.add(&Launched { gpu_span_ns, ..tally.launched });
     }
     // A capture does not record domains, so its time goes to the first one that has the name.
     let (replayed, mut domains) = (replayed(scope), FxHashMap::<Text, Text>::default());
@@ -174,9 +179,13 @@ pub fn ranges(scope: &Scope) -> Vec<RangeRow> {
             ..row
         });
     }
+    sort(&mut rows);
+    rows
+}
+
+pub(crate) fn sort(rows: &mut [RangeRow]) {
     let order = |row: &RangeRow| (-row.launched.gpu_ns.saturating_add(row.replayed_ns), -row.host_ns);
     rows.sort_by(|a, b| order(a).cmp(&order(b)).then_with(|| (&a.name, &a.domain).cmp(&(&b.name, &b.domain))));
-    rows
 }
 
 /// Each instance, in order of start.

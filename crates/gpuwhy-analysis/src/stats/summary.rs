@@ -72,17 +72,25 @@ pub struct BusyTime {
     pub idle_ns: i64,
     pub busy_percent: Option<f64>,
     #[serde(skip)]
+    busy_from_ns: Option<i64>,
+    #[serde(skip)]
     busy_until_ns: Option<i64>,
 }
 
 impl BusyTime {
     fn add(&mut self, start_ns: i64, end_ns: i64, idle_windows: &Intervals) {
-        let until_ns = self.busy_until_ns.unwrap_or(start_ns);
+        let until_ns = self.busy_until_ns.unwrap_or_else(|| *self.busy_from_ns.insert(start_ns));
         if start_ns > until_ns {
             self.idle_ns += idle_windows.overlap_ns(until_ns, start_ns);
         }
         self.busy_ns += (end_ns - start_ns.max(until_ns)).max(0);
         self.busy_until_ns = Some(until_ns.max(end_ns));
+    }
+
+    fn add_later(&mut self, later: BusyTime, idle_windows: &Intervals) {
+        later.busy_from_ns.inspect(|&from_ns| self.add(from_ns, from_ns, idle_windows));
+        (self.busy_ns, self.idle_ns) = (self.busy_ns + later.busy_ns, self.idle_ns + later.idle_ns);
+        *self = BusyTime { busy_until_ns: self.busy_until_ns.max(later.busy_until_ns), ..self.finished() };
     }
 
     fn finished(self) -> Self {
@@ -119,12 +127,21 @@ pub fn summary(scope: &Scope) -> Summary {
 pub(crate) fn totals(scope: &Scope) -> Summary {
     let trace = scope.trace;
     let (idle_windows, (from_ns, to_ns)) = (scope.idle_windows(), scope.bounds_ns());
+    let (from_ns, to_ns) = (from_ns.max(scope.share.start), to_ns.min(scope.share.end));
     let mut summary = Summary::default();
     let mut by_device = vec![BusyTime::default(); trace.devices.len()];
     let mut kernels_by_process = vec![0; trace.processes.len()];
     for work in scope.work() {
         let (detail, stream) = (&trace.details[work.detail], &trace.streams[work.stream]);
+        let (start_ns, end_ns) = (work.start_ns.max(from_ns), work.end_ns().min(to_ns));
+        let is_own = scope.share.contains(&work.start_ns);
+        for time in [&mut summary.time, &mut by_device[stream.device.index()]] {
+            if is_own || start_ns < end_ns {
+                time.add(start_ns, end_ns, &idle_windows);
+            }
+        }
         match detail.kind {
+            _ if !is_own => continue,
             WorkKind::Kernel => summary.kernels.add(work),
             WorkKind::Copy => summary.copies.add(work, detail),
             WorkKind::Memset => summary.memsets.add(work, detail),
@@ -132,9 +149,6 @@ pub(crate) fn totals(scope: &Scope) -> Summary {
             WorkKind::Unknown => {}
         }
         kernels_by_process[stream.process.index()] += u64::from(detail.kind == WorkKind::Kernel);
-        for time in [&mut summary.time, &mut by_device[stream.device.index()]] {
-            time.add(work.start_ns.max(from_ns), work.end_ns().min(to_ns), &idle_windows);
-        }
     }
     summary.time = summary.time.finished();
     let used = by_device.into_iter().enumerate().filter(|(_, time)| time.busy_until_ns.is_some());
@@ -155,6 +169,30 @@ pub(crate) fn totals(scope: &Scope) -> Summary {
     summary.trust = trust::trust(scope);
 
     summary
+}
+
+impl Summary {
+    /// Adds the totals of the next piece of a run of one process. What that piece lacks is what the run lacks.
+    pub(crate) fn add_later(&mut self, later: Summary, idle_windows: &Intervals) {
+        let Summary { kernels, copies, memsets, graphs, time, gpus, mut processes, trust, .. } = later;
+        let totals = [&mut self.kernels, &mut self.copies.total, &mut self.memsets.total, &mut self.graphs];
+        for (total, more) in totals.into_iter().zip([kernels, copies.total, memsets.total, graphs]) {
+            *total = Total { count: total.count + more.count, total_ns: total.total_ns.saturating_add(more.total_ns) };
+        }
+        for (sum, more) in [(&mut self.copies.bytes, copies.bytes), (&mut self.memsets.bytes, memsets.bytes)] {
+            *sum = sum.zip(more).map(|(sum, more)| sum.saturating_add(more));
+        }
+        self.time.add_later(time, idle_windows);
+        for gpu in gpus {
+            match self.gpus.iter_mut().find(|known| known.device == gpu.device) {
+                Some(known) => known.time.add_later(gpu.time, idle_windows),
+                None => self.gpus.push(gpu),
+            }
+        }
+        self.gpus.sort_by_key(|gpu| gpu.device);
+        processes.iter_mut().zip(&self.processes).for_each(|(process, earlier)| process.kernels += earlier.kernels);
+        (self.devices, self.processes, self.trust) = (self.gpus.len(), processes, trust);
+    }
 }
 
 fn gpu(scope: &Scope, id: Id<Device>, time: BusyTime) -> Gpu {

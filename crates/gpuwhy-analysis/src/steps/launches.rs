@@ -46,6 +46,8 @@ pub struct OfProcess<'a> {
 pub struct Launches<'a> {
     pub processes: Vec<OfProcess<'a>>,
     pub meanings: Vec<Meaning<'a>>,
+    /// It is known to be the last of a step.
+    pub closing_call: Option<Id<Call>>,
 }
 
 #[derive(Default)]
@@ -137,7 +139,7 @@ pub fn gather<'a>(scope: &Scope<'a>, until_ns: i64) -> Launches<'a> {
             processes[trace.threads[span.thread].process.index()].ranges.push(span);
         }
     }
-    Launches { processes, meanings: tokens.meanings }
+    Launches { processes, meanings: tokens.meanings, closing_call: None }
 }
 
 pub fn between(gpu_calls: &[GpuCall], start_ns: i64, end_ns: i64) -> &[GpuCall] {

@@ -10,6 +10,7 @@ mod marked;
 mod measure;
 mod nesting;
 mod pattern;
+pub(crate) mod pieces;
 mod roles;
 mod selection;
 mod serving;
@@ -152,7 +153,7 @@ pub struct Found {
 
 pub fn find(scope: &Scope, launches: &Launches, process: Id<Process>) -> Option<Found> {
     let own = &launches.processes[process.index()];
-    let cast = Cast::new(scope, &launches.meanings, &own.gpu_calls, &own.ranges);
+    let cast = Cast::new(scope, launches, own);
     let mut found = find_among(scope, &cast, process, &own.ranges, &own.gpu_calls)?;
     measure::mark_slow(&mut found.steps);
     Some(found)

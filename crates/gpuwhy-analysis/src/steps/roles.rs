@@ -1,9 +1,9 @@
 //! What part each call plays in a program, as far as its kernel, its stack and its thread show.
 
 use gpuwhy_trace::format::{CallClass, Direction, WorkKind};
-use gpuwhy_trace::{Frame, Span, Trace};
+use gpuwhy_trace::{Call, Frame, Id, Span, Trace};
 
-use super::launches::{GpuCall, Meaning, between};
+use super::launches::{GpuCall, Launches, Meaning, OfProcess, between};
 use crate::base::intervals::Intervals;
 use crate::index::host::{Host, Pass};
 use crate::index::origins::{Location, Origins, Source};
@@ -95,10 +95,14 @@ pub struct Cast<'s, 'a> {
     optimizer_steps: Intervals,
     compiled_calls: Intervals,
     is_python: bool,
+    pub closing_call: Option<Id<Call>>,
+    /// The calls are of a piece that lacks the run's first step.
+    pub begins_midway: bool,
 }
 
 impl<'s, 'a> Cast<'s, 'a> {
-    pub fn new(scope: &'s Scope<'a>, meanings: &[Meaning], calls: &[GpuCall], ranges: &[&Span]) -> Self {
+    pub fn new(scope: &'s Scope<'a>, launches: &Launches, own: &OfProcess) -> Self {
+        let (meanings, calls, ranges) = (&launches.meanings, &own.gpu_calls, &own.ranges);
         let (trace, host) = (scope.trace, scope.indexes.host());
         // By token: whether it occurs, and how many of its stacks are in an optimizer and how many not.
         let mut seen: Vec<Option<[u32; 2]>> = vec![None; meanings.len()];
@@ -138,6 +142,8 @@ impl<'s, 'a> Cast<'s, 'a> {
             tokens: meanings.iter().zip(seen).map(of_token).collect(),
             threads,
             optimizer_steps,
+            closing_call: launches.closing_call,
+            begins_midway: scope.share.start > i64::MIN,
             compiled_calls: named(super::marked::is_compiled_call).map(|it| (it.start_ns, it.end_ns())).collect(),
         }
     }

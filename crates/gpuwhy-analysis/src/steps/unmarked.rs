@@ -32,6 +32,7 @@ fn gpu_ns(calls: &[GpuCall]) -> i64 {
 /// Where the tokens leave it open, an iteration ends at the host's longest pause.
 fn ends(cast: &Cast, level: &Level, calls: &[GpuCall], tokens: &[u32]) -> Vec<usize> {
     let (marks, (mut least, mut most)) = (level.marks(tokens), level.tail(tokens));
+    least = if cast.begins_midway { most } else { least };
     // What follows the last training step may begin as the next one would have, as a validation does.
     let mark = marks[marks.len() - 1];
     let recent = &calls[mark.saturating_sub(level.usual)..mark];
@@ -44,7 +45,11 @@ fn ends(cast: &Cast, level: &Level, calls: &[GpuCall], tokens: &[u32]) -> Vec<us
         let pause = |mark: &usize| Some(calls.get(mark + tail)?.start_ns - calls[mark + tail - 1].end_ns);
         median(&mut Vec::from_iter(marks.iter().step_by(marks.len().div_ceil(9)).filter_map(pause)))
     };
-    let tail = (least..=most).rev().max_by_key(pause_ns).unwrap_or(most);
+    let known = cast.closing_call.and_then(|id| {
+        let end = calls.iter().rposition(|call| call.id == id)? + 1;
+        Some(end - marks.iter().rfind(|&&mark| mark <= end)?).filter(|&tail| tail < level.usual)
+    });
+    let tail = known.or_else(|| (least..=most).rev().max_by_key(pause_ns)).unwrap_or(most);
     let next_marks = marks[1..].iter().map(|next| next - 1).chain([calls.len()]);
     marks.iter().zip(next_marks).map(|(mark, next)| (mark + tail).min(next)).collect()
 }

@@ -2,7 +2,7 @@
 //!
 //! It is made of parts: times in which one process's host launched work. A part lasts until that work has ended.
 
-use gpuwhy_trace::{Id, Process, Thread};
+use gpuwhy_trace::{Call, Id, Process, Thread};
 use rustc_hash::FxHashSet;
 
 use crate::base::intervals::Intervals;
@@ -144,10 +144,10 @@ fn counted(steps: &[Step]) -> (Intervals, i64) {
 }
 
 /// One process's steps, and the host's time that is analysed if it has none.
-struct OfProcess {
-    process: Id<Process>,
-    steps: Vec<Step>,
-    wanted: Option<(Intervals, i64)>,
+pub(super) struct OfProcess {
+    pub process: Id<Process>,
+    pub steps: Vec<Step>,
+    pub wanted: Option<(Intervals, i64)>,
 }
 
 impl OfProcess {
@@ -182,12 +182,32 @@ fn keep_common_steps(job: &mut [&mut OfProcess]) -> Option<Id<Process>> {
 
 /// `is_joined` says for each process, if it is not empty, whether it shares collectives with others.
 pub(crate) fn choose(scope: &Scope, coverage: Coverage, is_joined: &[bool]) -> Window {
-    let trace = scope.trace;
     let stopped_ns =
         matches!(coverage, Coverage::FirstSteps | Coverage::SlowestSteps).then(|| limit_ns(scope)).flatten();
+    choose_until(scope, coverage, is_joined, stopped_ns.map(End::At))
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum End<'s> {
+    At(i64),
+    /// One that was found in another piece of the run.
+    WithStep(&'s Step),
+}
+
+/// Only among the calls before that end, whenever their work ran.
+pub(super) fn choose_until(scope: &Scope, coverage: Coverage, is_joined: &[bool], end: Option<End>) -> Window {
+    let stopped_ns = end.map(|end| match end {
+        End::At(time_ns) => time_ns,
+        End::WithStep(step) => step.host_ns.1,
+    });
     let mut window = Window { stopped_ns, ..Window::default() };
     let (from_ns, until_ns) = (scope.bounds_ns().0, window.stopped_ns.unwrap_or(scope.bounds_ns().1));
-    let launches = launches::gather(scope, until_ns);
+    let mut launches = launches::gather(scope, until_ns);
+    if let Some(End::WithStep(step)) = end {
+        let is_own = |id: &Id<Call>| step.thread.is_none_or(|thread| scope.trace.calls[*id].thread == thread);
+        let calls = launches.processes.iter().flat_map(|own| &own.gpu_calls);
+        launches.closing_call = calls.map(|call| call.id).rfind(is_own);
+    }
     let one_step = scope.filter.step.and_then(|wanted| steps::selected(scope, wanted).ok());
     let mut all = Vec::new();
     for (index, own) in launches.processes.iter().enumerate() {
@@ -217,14 +237,21 @@ pub(crate) fn choose(scope: &Scope, coverage: Coverage, is_joined: &[bool]) -> W
     let mut job = Vec::from_iter(all.iter_mut().filter(is_of_job));
     window.lead = keep_common_steps(&mut job);
     window.job = job.iter().map(|own| own.process).filter(|_| window.lead.is_some()).collect();
-    for OfProcess { process, mut steps, wanted } in all {
-        let (wanted, floor_ns) = wanted.unwrap_or_else(|| counted(&steps));
+    all.into_iter().for_each(|own| window.add(scope, own));
+    window
+}
+
+impl Window {
+    pub(super) fn add(&mut self, scope: &Scope, OfProcess { process, mut steps, wanted }: OfProcess) {
+        let (trace, (from_ns, to_ns)) = (scope.trace, scope.bounds_ns());
+        let ((wanted, floor_ns), until_ns) =
+            (wanted.unwrap_or_else(|| counted(&steps)), self.stopped_ns.unwrap_or(to_ns));
         let paused: Intervals = trace.processes[process].pauses.iter().copied().collect();
         let follows_a_hole = |start_ns: i64| {
             let place = wanted.as_slice().binary_search_by_key(&start_ns, |part| part.0);
             scope.filter.has_instances() || place.is_ok_and(|place| place > 0)
         };
-        window.parts.extend(wanted.without(&paused).clip(from_ns, until_ns).map(|(start_ns, end_ns)| Part {
+        self.parts.extend(wanted.without(&paused).clip(from_ns, until_ns).map(|(start_ns, end_ns)| Part {
             process,
             start_ns,
             end_ns,
@@ -232,7 +259,6 @@ pub(crate) fn choose(scope: &Scope, coverage: Coverage, is_joined: &[bool]) -> W
             follows_a_hole: follows_a_hole(start_ns),
         }));
         steps.iter_mut().for_each(|step| (step.rank, step.process) = (trace.processes[process].rank, Some(process)));
-        window.steps.extend(steps);
+        self.steps.extend(steps);
     }
-    window
 }

@@ -16,7 +16,13 @@ use crate::table::Id;
 
 impl TraceBuilder {
     pub fn finish(mut self) -> Trace {
-        if strays::remove(&mut self) {
+        self.settle();
+        self.put_in_order()
+    }
+
+    /// Of the events of a recording of our own, it needs only those that never ended.
+    pub(super) fn settle(&mut self) {
+        if strays::remove(self) {
             self.find_last_moments();
         }
         self.move_to_origin(strays::origin_ns(&self.extents));
@@ -27,6 +33,9 @@ impl TraceBuilder {
         self.settle_stacks();
         self.settle_errors();
         self.settle_watched_rows();
+    }
+
+    pub(super) fn put_in_order(mut self) -> Trace {
         sort_events(&mut self.trace);
         link::link(&mut self.trace, &mut self.untimed, std::mem::take(&mut self.syncs));
         hip::link_to_outer_calls(&mut self.trace);
@@ -173,7 +182,7 @@ impl TraceBuilder {
         }
     }
 
-    fn add_up_notes(&mut self) {
+    pub(super) fn add_up_notes(&mut self) {
         let mut totals: BTreeMap<(String, String), u64> = BTreeMap::new();
         for Diagnostic { kind, count, message } in self.notes.drain(..) {
             let total = totals.entry((kind, message)).or_default();

@@ -8,6 +8,7 @@ use crate::model::*;
 use crate::table::{Id, Table};
 
 /// A [`crate::format::SyncRow`] whose streams are known, but not yet its calls.
+#[derive(Clone, Copy)]
 pub(super) struct PendingSync {
     pub process: Id<Process>,
     pub correlation: u32,

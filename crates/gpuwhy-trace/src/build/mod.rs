@@ -5,6 +5,7 @@
 mod finish;
 mod hip;
 mod link;
+mod long;
 mod queues;
 mod shift;
 mod sort;
@@ -19,6 +20,7 @@ use std::hash::Hash;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::long::{LongBuilder, LongTrace, Opened};
 pub(crate) use self::times::strays::{Extent, origin_ns};
 use crate::format::{
     Batch, CallRow, CallTraits, Detail, Label, LabelKind, Phase, PhaseRow, SpanRow, SyncRow, Text, WorkKind, WorkRow,

@@ -189,6 +189,10 @@ fn duration_text(time_ns: i64) -> String {
     }
 }
 
+pub(in crate::build) fn disagree(trace: &Trace) -> bool {
+    evidence(trace).values().any(|found| found.before_launch.records + found.after_sync.records > 0)
+}
+
 /// The work is linked. Returns whether any was changed.
 pub(in crate::build) fn mend(builder: &mut TraceBuilder) -> bool {
     // The links are then in more doubt than the times.

@@ -41,6 +41,10 @@ pub(in crate::build) fn mend(builder: &mut TraceBuilder) -> bool {
     count > 0
 }
 
+pub(in crate::build) fn any(trace: &Trace) -> bool {
+    !overruns(trace).is_empty()
+}
+
 /// The place of each overrun, and its likely duration.
 fn overruns(trace: &Trace) -> Vec<(usize, i64)> {
     let (work, (suspects, kernels)) = (trace.work.as_slice(), suspects(trace));

@@ -36,7 +36,13 @@ pub fn finish(session: &mut Session, ended: &Ended, args: &Args) {
 fn print_report(session: &Session, args: &Args, saved: &Saved) -> Result<bool> {
     let has_said_why = saved.has_said_why;
     let recording = gpuwhy_engine::Session::whole(&session.destination.folder);
-    let (report, trace) = (recording.report()?.value, recording.trace(Clocks::Aligned)?);
+    let report = recording.report()?.value;
+    if report.summary.devices > 0 {
+        // The report on a long run has not held its trace.
+        render::report::to_stderr(&report);
+        return Ok(true);
+    }
+    let trace = recording.trace(Clocks::Aligned)?;
     let is_empty = trace.work.is_empty() && trace.untimed.is_empty() && report.errors.is_empty();
     let is_on = |vendor| trace.devices.iter().any(|device| device.vendor == Some(vendor));
     let is_amd = is_empty && !session.settings.vulkan && is_on(Vendor::Amd) && !is_on(Vendor::Nvidia);
