@@ -33,11 +33,15 @@ pub fn masked(line: &str) -> String {
 }
 
 /// Masks the commands of processes, and the names of threads, which some tools take from the command.
+/// Programs also put the addresses that they load from into the names of ranges.
 pub(crate) fn mask_in(batch: &mut Batch) {
     let commands = batch.properties.iter().filter(|row| batch.text(row.key) == keys::COMMAND).map(|row| row.value);
     let texts: rustc_hash::FxHashSet<_> = commands.chain(batch.labels.iter().map(|label| label.name)).collect();
     for text in texts.into_iter().filter(|text| !text.is_empty()) {
         batch.texts[text.0 as usize] = masked(batch.text(text)).into();
+    }
+    for text in batch.texts.iter_mut().filter(|text| text.contains("://")) {
+        *text = secrets::mask_text(text).into();
     }
 }
 
@@ -95,6 +99,16 @@ mod tests {
         for prefix in ["hf_", "sk-proj-", "ghp_"] {
             assert_eq!(masked(&format!("x {prefix}{random} -t={prefix}{random}")), "x REDACTED -t=REDACTED");
         }
+    }
+
+    #[test]
+    fn an_address_in_any_name_loses_its_credentials() {
+        let mut rows = crate::format::BatchBuilder::default();
+        let names = ["load s3://me:hunter2@bucket/a?token=hunter2", "token: 12 password=x"].map(|name| rows.text(name));
+        let mut batch = rows.take();
+        mask_in(&mut batch);
+        let expected = ["load s3://me:REDACTED@bucket/a?token=REDACTED", "token: 12 password=x"];
+        assert_eq!(names.map(|name| batch.text(name)), expected);
     }
 
     #[test]
