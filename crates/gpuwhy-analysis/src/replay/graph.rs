@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::joint::{ArrivalTiming, Joint};
 use super::semaphores::{Semaphore, Submitted};
+use super::shared_sms::SharedSms;
 use super::stream_order::Resource;
 
 /// A call's or a piece of work's place in its list in the graph.
@@ -30,6 +31,8 @@ pub struct Graph<'a> {
     /// By process: when its host is first seen. Its first call is timed from there.
     pub(super) origins_ns: Vec<i64>,
     pub joint: Joint,
+    /// With no kernel on them yet.
+    pub(super) sms: SharedSms,
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +80,8 @@ pub struct WorkNode {
     pub(super) resource: Option<Resource>,
     /// False where the trace shows it starting before the events that its stream was told to wait for.
     pub(super) obeys_events: bool,
+    /// As traced, it had all the SMs that it can use. Only such a kernel gets slower where a change takes some away.
+    pub(super) had_room: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

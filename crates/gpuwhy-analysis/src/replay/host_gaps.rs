@@ -121,8 +121,8 @@ impl Analysis<'_> {
         let purpose = |call: Index| {
             let (detail, is_slow) =
                 (graph.call_detail(call), self.baseline.calls[call as usize].own_ns >= BLOCKING_CALL_NS);
-            let loads =
-                detail.traits.loads_code || (is_slow && detail.class == CallClass::Launch && is_first_launch(call));
+            let may_load = is_slow && detail.class == CallClass::Launch && !detail.traits.is_vulkan;
+            let loads = detail.traits.loads_code || (may_load && is_first_launch(call));
             let known = has_episodes.then(|| host.purpose_of(graph.call_id(call))).flatten();
             Some((call, known.or(loads.then_some(Activity::Compilation(Compiler::ModuleLoading)))?))
         };

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::graph::*;
 use super::joint::calls_after_host_collectives;
 use super::semaphores::Submitted;
+use super::shared_sms::SharedSms;
 use crate::base::thresholds::replay::HANDOVER_NS;
 use crate::collectives::Matched;
 use crate::steps::window::Window;
@@ -19,7 +20,7 @@ pub(super) fn lay_out<'a>(trace: &'a Trace, window: &Window, matched: Option<&Ma
     let ((start_ns, end_ns), peers) = (window.bounds_ns(), &window.peer_threads());
     let first_call = trace.calls.partition_point(|call| call.start_ns < start_ns);
     let calls = trace.calls.partition_point(|call| call.start_ns <= end_ns) - first_call;
-    let (effects, submitted, origins_ns, joint) = Default::default();
+    let (effects, submitted, origins_ns, joint, sms) = Default::default();
     let mut graph = Graph {
         trace,
         start_ns,
@@ -30,6 +31,7 @@ pub(super) fn lay_out<'a>(trace: &'a Trace, window: &Window, matched: Option<&Ma
         submitted,
         origins_ns,
         joint,
+        sms,
     };
     let ((work, ends), nodes) =
         rayon::join(|| place_work(&graph, calls, end_ns), || link_threads(&graph, calls, peers));
@@ -43,6 +45,7 @@ pub(super) fn lay_out<'a>(trace: &'a Trace, window: &Window, matched: Option<&Ma
         node.after = node.previous.or(node.after);
     }
     note_effects(&mut graph);
+    graph.sms = SharedSms::new(&graph);
     graph.submitted = Submitted::new(&graph);
     graph
 }
@@ -90,6 +93,7 @@ fn place_work(graph: &Graph, calls: usize, end_ns: i64) -> (Vec<WorkNode>, Vec<I
         inferred: None,
         resource: None,
         obeys_events: true,
+        had_room: false,
     };
     let mut work = vec![node(Id::new(0), None); members.len()];
     for &(id, bucket) in members.iter().rev() {

@@ -16,6 +16,7 @@ use super::host_functions::HostFunctions;
 use super::joint;
 use super::layout::lay_out;
 use super::semaphores::{self, Semaphore};
+use super::shared_sms::SharedSms;
 use super::stream_order::{self, Mark, Resource, StreamOrder};
 use crate::base::hardware;
 use crate::base::thresholds::replay::{
@@ -55,6 +56,7 @@ struct Learner<'a> {
     any_stream: FxHashMap<ProcessDevice, Option<Id<Stream>>>,
     resources: Vec<Option<Option<Resource>>>,
     sm_counts: Vec<Option<u64>>,
+    sms: SharedSms,
 }
 
 pub(super) fn learn<'a>(trace: &'a Trace, window: &Window, matched: Option<Arc<Matched>>) -> (Graph<'a>, Timing) {
@@ -76,6 +78,7 @@ pub(super) fn learn<'a>(trace: &'a Trace, window: &Window, matched: Option<Arc<M
         host_functions: HostFunctions::default(),
         resources: vec![None; trace.details.len()],
         sm_counts: trace.devices.iter().map(hardware::sm_count).collect(),
+        sms: graph.sms.clone(),
         graph,
         by_end: OnceCell::new(),
         launched: vec![0; trace.processes.len()],
@@ -376,9 +379,10 @@ impl Learner<'_> {
         });
         let (bound, blocker) = if is_queued { (bound, queued.work) } else { (Bound::Launch, None) };
         let bound = if follows_host || follows_host_node { Bound::HostFunction } else { bound };
+        let (resource, had_room) =
+            (resource.filter(|_| holds(in_use)), self.sms.had_room(&self.graph, index, start_ns));
         let node = &mut self.graph.work[index as usize];
-        *node =
-            WorkNode { bound, blocker, inferred, resource: resource.filter(|_| holds(in_use)), obeys_events, ..*node };
+        *node = WorkNode { bound, blocker, inferred, resource, obeys_events, had_room, ..*node };
         if !is_migration {
             let end = self.mark(index);
             self.stream_order.add(event.stream, end);

@@ -19,6 +19,7 @@ mod meetings;
 pub mod path;
 mod schedule;
 pub mod semaphores;
+mod shared_sms;
 #[cfg(test)]
 pub(crate) mod simulated;
 pub(crate) mod slow_steps;

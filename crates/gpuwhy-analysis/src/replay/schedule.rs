@@ -6,6 +6,7 @@ use super::graph::*;
 use super::joint::{ArrivalId, Site};
 use super::joint_order::Turn;
 use super::meetings::Meetings;
+use super::shared_sms::SharedSms;
 use super::stream_order::{Mark, Resource, StreamOrder};
 use crate::base::thresholds::replay::LONGEST_LAG_NS;
 
@@ -34,6 +35,7 @@ struct Replay<'a> {
     timing: &'a Timing,
     delays: Delays,
     stream_order: StreamOrder<'a>,
+    sms: SharedSms,
     side_streams: Vec<SideStream>,
     /// Where the last search of each list ended.
     next_semaphore: usize,
@@ -68,6 +70,7 @@ pub fn replay_over(mut schedule: Schedule, graph: &Graph, timing: &Timing, delay
         timing,
         delays,
         stream_order: StreamOrder::new(graph.trace),
+        sms: graph.sms.clone(),
         side_streams: vec![SideStream::default(); graph.trace.streams.len()],
         next_semaphore: 0,
         next_effect: 0,
@@ -194,17 +197,22 @@ impl Replay<'_> {
     #[inline]
     fn work(&mut self, index: Index) {
         let start_ns = self.start_of(index);
-        self.finish(index, start_ns + self.timing.work[index as usize].duration_ns);
+        let duration_ns = self.timing.work[index as usize].duration_ns;
+        let end_ns = match self.is_left_out(index) {
+            true => start_ns + duration_ns,
+            false => self.sms.end_ns(self.graph, index, start_ns, duration_ns),
+        };
+        self.finish(index, end_ns);
+    }
+
+    /// Such a process falls ever further behind, and would hold up those that share its GPU.
+    fn is_left_out(&self, work: Index) -> bool {
+        !self.timing.left_out.is_empty() && self.timing.left_out.contains(&self.graph.process_of_work(work))
     }
 
     fn resource_of(&self, work: Index) -> Option<Resource> {
         match self.timing.work[work as usize].placement {
-            // It falls ever further behind, and would hold up those that share its GPU.
-            _ if !self.timing.left_out.is_empty()
-                && self.timing.left_out.contains(&self.graph.process_of_work(work)) =>
-            {
-                None
-            }
+            _ if self.is_left_out(work) => None,
             Placement::OwnChannel => None,
             Placement::WithShaders => Some(Resource::Sms),
             _ => self.graph.work[work as usize].resource,

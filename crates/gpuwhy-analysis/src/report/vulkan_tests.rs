@@ -304,3 +304,24 @@ fn no_race_is_claimed_where_a_wait_may_have_gone_unrecorded() {
     };
     assert_eq!([races(paused), races(lost), races(shared)], [0; 3]);
 }
+
+#[test]
+fn a_slow_first_submission_is_not_taken_for_the_loading_of_a_cuda_module() {
+    let report = render(ALL, |program, before| {
+        let number = program.submit(GRAPHICS, &[(None, 1000, "r1:0-8")], 0);
+        if before == FRAMES / 2 {
+            program.rows.property(None, keys::PRODUCER, keys::GPUWHY);
+            let (name, kind) = (program.rows.text("new pass"), WorkKind::Kernel);
+            let (detail, delay_ns) = (program.rows.detail(Detail { kind, name, ..Default::default() }), 50_000 * US);
+            let Batch { calls, work, commands, .. } = &mut program.rows.batch;
+            let (work, command) = (work.last_mut().unwrap(), commands.last_mut().unwrap());
+            (work.detail, command.detail) = (detail, detail);
+            let times_ns = [&mut work.start_ns, &mut command.start_ns, &mut calls.last_mut().unwrap().duration_ns];
+            let ends_ns = [&mut program.now_ns, &mut program.free_ns[0], program.ends_ns.last_mut().unwrap()];
+            times_ns.into_iter().chain(ends_ns).for_each(|time_ns| *time_ns += delay_ns);
+        }
+        number
+    });
+    assert_eq!(report.diagnosis.slow_steps.iter().map(|slow| slow.count).sum::<usize>(), 1);
+    assert!(report.diagnosis.findings.iter().all(|found| found.rule != "compilation"));
+}

@@ -127,6 +127,8 @@ fn streams_that_take_turns_with_the_default_stream_could_overlap_unless_they_fil
         run.saving("default_stream")
     };
     assert!(matches!(saving(8), Some(47..=51)), "{:?}", saving(8));
+    // Two such need 200 of the 132 SMs, so they take 1.52 times as long as one.
+    assert!(matches!(saving(100), Some(23..=26)), "{:?}", saving(100));
     assert_eq!(saving(1000), None);
 }
 
