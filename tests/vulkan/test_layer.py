@@ -108,6 +108,7 @@ def test_sparse_binds_are_judged_by_their_queue_and_their_lead(lavapipe, example
         ("unordered_part", 0, 1),
         ("bindless", 0, 1),
         ("aliased", 0, 1),
+        ("sparse", 0, 1),
     ],
 )
 def test_fences_and_semaphores_order_queues(lavapipe, built, scene, races, unchecked):

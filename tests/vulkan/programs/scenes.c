@@ -144,11 +144,17 @@ static void unordered(VkDeviceSize bytes) {
 }
 
 // The upload reaches the data through a second buffer on its memory.
-static void aliased(void) {
+static void aliased(VkBufferCreateFlags flags) {
     Buffer twin = data;
-    VkBufferCreateInfo info = {INFO(BUFFER_CREATE_INFO), .size = BYTES, .usage = VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    VkBufferCreateInfo info = {INFO(BUFFER_CREATE_INFO), .flags = flags, .size = BYTES,
+                               .usage = VK_BUFFER_USAGE_TRANSFER_DST_BIT};
     CHECK(vkCreateBuffer(gpu.device, &info, NULL, &twin.handle));
-    CHECK(vkBindBufferMemory(gpu.device, twin.handle, data.memory, 0));
+    if (flags) {
+        bind_pages(TRANSFER, twin, NONE, NONE);
+        CHECK(vkDeviceWaitIdle(gpu.device));
+    } else {
+        CHECK(vkBindBufferMemory(gpu.device, twin.handle, data.memory, 0));
+    }
     VkCommandBuffer commands = primary(TRANSFER);
     copy(commands, staging, 0, twin);
     submit(TRANSFER, ended(commands), NONE, NONE, VK_NULL_HANDLE);
@@ -178,7 +184,9 @@ int main(int count, char **words) {
     else if (!strcmp(scene, "unordered_part")) unordered(BYTES / 2);
     else if (!strcmp(scene, "suspended")) suspended();
     else if (!strcmp(scene, "bindless")) bindless();
-    else if (!strcmp(scene, "aliased")) aliased();
+    else if (!strcmp(scene, "aliased")) aliased(0);
+    else if (!strcmp(scene, "sparse"))
+        aliased(VK_BUFFER_CREATE_SPARSE_BINDING_BIT | VK_BUFFER_CREATE_SPARSE_ALIASED_BIT);
     else if (!strcmp(scene, "leak")) make_timeline();
     else return 2;
 

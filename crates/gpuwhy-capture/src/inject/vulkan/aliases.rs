@@ -1,6 +1,7 @@
 //! Finds the buffers and images that are bound to the same bytes of one allocation.
 //!
 //! A use of one is then a use of the other, in a part that only the driver knows, so neither can be checked for races.
+//! A sparse resource has to say when it is created that it may share its pages.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

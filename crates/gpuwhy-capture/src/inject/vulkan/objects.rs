@@ -85,7 +85,9 @@ hooks! { Objects, |device, next|
     }
     fn vkCreateBuffer(_d: vk::Device, info: &vk::BufferCreateInfo, _a: Allocator, out: *mut vk::Buffer) -> vk::Result {
         if next.succeeds() {
-            device.objects_mut().buffers.insert(*out, Resource::buffer(info.size));
+            let buffer = Resource::buffer(info.size);
+            buffer.is_aliased.store(info.flags.contains(vk::BufferCreateFlags::SPARSE_ALIASED), Relaxed);
+            device.objects_mut().buffers.insert(*out, buffer);
         }
     }
     fn vkDestroyBuffer(_d: vk::Device, buffer: vk::Buffer, _a: Allocator) {
@@ -95,8 +97,9 @@ hooks! { Objects, |device, next|
         let vk::ImageCreateInfo { format, extent, mip_levels: levels, array_layers: layers, .. } = *info;
         if next.succeeds() {
             let is_disjoint = info.flags.contains(vk::ImageCreateFlags::DISJOINT);
-            let image = Image { format, extent, levels, layers, is_presentable: false, is_disjoint };
-            device.objects_mut().images.insert(*out, Resource::image(image));
+            let image = Resource::image(Image { format, extent, levels, layers, is_presentable: false, is_disjoint });
+            image.is_aliased.store(info.flags.contains(vk::ImageCreateFlags::SPARSE_ALIASED), Relaxed);
+            device.objects_mut().images.insert(*out, image);
         }
     }
     fn vkDestroyImage(_d: vk::Device, image: vk::Image, _a: Allocator) {
