@@ -60,10 +60,17 @@ pub struct Clock {
     pub reference: usize,
     /// How far it is ahead of that one's. `None` if it shares no collective with another member.
     pub offset_ns: Option<i64>,
+    /// How well the ends agree, if the right collectives were matched.
     pub error_ns: Option<i64>,
+    ambiguity_ns: i64,
 }
 
 impl Clock {
+    /// It covers the other ways in which the collectives could be matched.
+    pub fn stated_error_ns(&self) -> Option<i64> {
+        Some(self.error_ns?.saturating_add(self.ambiguity_ns))
+    }
+
     pub fn aligned(&self, time_ns: i64) -> i64 {
         time_ns.saturating_sub(self.line.at(time_ns))
     }
@@ -73,7 +80,7 @@ pub fn align(members: &[Member], groups: &[Group]) -> Vec<Clock> {
     let origin_ns = members.iter().map(|member| member.origin_ns).min().unwrap_or(0);
     let as_recorded = |(reference, member): (usize, &Member)| {
         let line = Line { offset_ns: origin_ns - member.origin_ns, ..Line::default() };
-        Clock { line, reference, offset_ns: None, error_ns: None }
+        Clock { line, reference, offset_ns: None, error_ns: None, ambiguity_ns: 0 }
     };
     let mut clocks: Vec<Clock> = members.iter().enumerate().map(as_recorded).collect();
     let mut of_member = vec![Vec::new(); members.len()];
@@ -102,7 +109,9 @@ pub fn align(members: &[Member], groups: &[Group]) -> Vec<Clock> {
                 let Some((line, error_ns)) = against(members, group, (pivot, &clocks[pivot]), member) else { continue };
                 let error_ns = Some(error_ns.saturating_add(clocks[pivot].error_ns.unwrap_or(0)));
                 let offset_ns = Some(line.offset_ns.saturating_add(members[member].origin_ns - origin_ns));
-                (clocks[member], is_placed[member]) = (Clock { line, reference, offset_ns, error_ns }, true);
+                let ambiguity_ns = group.ambiguity_ns.saturating_add(clocks[pivot].ambiguity_ns);
+                clocks[member] = Clock { line, reference, offset_ns, error_ns, ambiguity_ns };
+                is_placed[member] = true;
                 (clocks[reference].offset_ns, clocks[reference].error_ns) = (Some(0), Some(0));
                 pivots.push_back(member);
             }

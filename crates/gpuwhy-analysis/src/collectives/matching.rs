@@ -60,6 +60,8 @@ pub struct Group {
     pub rounds: Vec<Vec<Part>>,
     /// How badly the ends agree, where that is all that makes these members a group.
     pub doubt_ns: Option<i64>,
+    /// By how much a clock would differ at another shift that fits as well.
+    pub ambiguity_ns: i64,
 }
 
 /// What streams have in common if they may be of one group.
@@ -123,6 +125,7 @@ pub fn groups(members: &[Member]) -> Vec<Group> {
                 members: cluster.iter().map(|(on_stream, _)| on_stream.member).collect(),
                 size: label.pair.map(|(low, high)| if low == high { 1 } else { 2 }).or(declared).or(counted),
                 rounds: rounds(&cluster),
+                ambiguity_ns: cluster.iter().map(|(_, fit)| fit.ambiguity_ns).max().unwrap_or(0),
                 doubt_ns: median_of(cluster[1..].iter().map(|(_, fit)| fit.misfit_ns()))
                     .filter(|_| label.by == MatchedBy::Timing),
             }
@@ -225,7 +228,8 @@ struct Fit {
     /// shift by one layer, which fits everywhere but between two steps.
     roughness_ns: i64,
     /// How far apart it takes the two clocks to be.
-    offset_ns: u64,
+    offset_ns: i64,
+    ambiguity_ns: i64,
 }
 
 impl Fit {
@@ -246,11 +250,19 @@ fn best_fit(first: &StreamCollectives, other: &StreamCollectives, is_named: bool
     // Steps that are much alike fit almost as well a whole step apart. Then traces that begin or end together are the
     // likeliest, and after those, clocks that agree.
     let nearly_best_ns = fits.iter().map(Fit::misfit_ns).min()?.saturating_mul(2).saturating_add(2_000);
-    let unlikeliness = |fit: &Fit| match usize::from(fit.shift != 0) + usize::from(fit.shift != by_ends) {
-        2 => (2, fit.offset_ns),
+    let loose_edges = |fit: &Fit| usize::from(fit.shift != 0) + usize::from(fit.shift != by_ends);
+    let unlikeliness = |fit: &&Fit| match loose_edges(fit) {
+        2 => (2, fit.offset_ns.unsigned_abs()),
         edges => (edges, fit.misfit_ns().unsigned_abs()),
     };
-    fits.into_iter().filter(|fit| fit.misfit_ns() <= nearly_best_ns).min_by_key(unlikeliness)
+    let nearly_best = fits.iter().filter(|fit| fit.misfit_ns() <= nearly_best_ns);
+    let best = *nearly_best.clone().min_by_key(unlikeliness)?;
+    let rivals = nearly_best.filter(|fit| fit.shift != best.shift);
+    let distances_ns = rivals.map(|fit| fit.offset_ns.saturating_sub(best.offset_ns).saturating_abs());
+    // Any one of those three signs may be chance.
+    let clocks_agree = distances_ns.clone().all(|distance_ns| best.offset_ns.saturating_abs() <= distance_ns / 10);
+    let is_sure = loose_edges(&best) + usize::from(!clocks_agree) <= 1;
+    Some(Fit { ambiguity_ns: distances_ns.max().filter(|_| !is_sure).unwrap_or(0), ..best })
 }
 
 fn are_alike(a: &Kind, b: &Kind) -> bool {
@@ -279,7 +291,7 @@ fn fit(first: &StreamCollectives, other: &StreamCollectives, shift: i64, is_name
     let Some(line) = Line::through(&ends) else { return Some(Fit { shift, ..Fit::default() }) };
     let scatter_ns = line.scatter_ns(&ends, 75);
     let transfer_ns = median_of(pairs.iter().map(|(a, b)| a.duration_ns.min(b.duration_ns)))?;
-    let offset_ns = line.offset_ns.saturating_add(other.origin_ns - first.origin_ns).unsigned_abs();
+    let offset_ns = line.offset_ns.saturating_add(other.origin_ns - first.origin_ns);
     let tolerance_ns = if pairs[0].0.kind.is_on_host { HOST_END_TOLERANCE_NS } else { END_TOLERANCE_NS };
     // One or two collectives fit any others, so they must be all there is.
     let fits = scatter_ns <= tolerance_ns.max(transfer_ns / 4) && (count > 2 || a.len().abs_diff(b.len()) <= 1);
@@ -287,7 +299,8 @@ fn fit(first: &StreamCollectives, other: &StreamCollectives, shift: i64, is_name
     let differences = all.take(NEIGHBOURS).filter(tells).map(|(a, b)| b.end_ns().saturating_sub(a.end_ns()));
     let differences = Vec::from_iter(differences);
     let jumps_ns = total_ns(differences.windows(2).map(|pair| pair[1].saturating_sub(pair[0]).saturating_abs()));
-    Some(Fit { shift, scatter_ns, roughness_ns: jumps_ns / differences.len().max(1) as i64, offset_ns })
+    let roughness_ns = jumps_ns / differences.len().max(1) as i64;
+    Some(Fit { shift, scatter_ns, roughness_ns, offset_ns, ambiguity_ns: 0 })
 }
 
 /// Whether ends that scatter so much can still be called simultaneous.

@@ -170,7 +170,7 @@ impl Job {
             gpus: self.members.len(),
             matched_collectives: self.rounds().count(),
             imbalance_percent: busiest.and_then(|member| percent(loads_ns[&member] - mean_ns, mean_ns)),
-            clock_error_ns: self.clocks.iter().filter_map(|clock| clock.error_ns).max(),
+            clock_error_ns: self.clocks.iter().filter_map(|clock| clock.stated_error_ns()).max(),
             stragglers: self.stragglers.clone(),
             hangs: self.hangs.clone(),
             verdict: Vec::new(),

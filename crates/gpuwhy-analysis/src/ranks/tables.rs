@@ -123,7 +123,7 @@ pub fn ranks(job: &Job) -> Vec<RankRow> {
             message: straggler.map(|straggler| straggler.message.clone()),
             saving_ns: straggler.map(|straggler| straggler.saving_ns),
             clock_offset_ns: job.clocks[index].offset_ns,
-            clock_error_ns: job.clocks[index].error_ns,
+            clock_error_ns: job.clocks[index].stated_error_ns(),
             condition: member.condition,
             stuck_in: hang(|hang| &hang.waiting),
             never_entered: hang(|hang| &hang.absent),

@@ -1,5 +1,6 @@
 //! Many ranks, on simulated jobs whose answers are known.
 
+use gpuwhy_capture::format::{BatchBuilder, Detail, FrameWriter, WorkKind, WorkRow, keys};
 use serde_json::{Value, json};
 use xtask::job::{ELEMENTS, Fault, Job, Labels, TRANSFER_NS, Truth};
 
@@ -34,9 +35,34 @@ fn the_clocks_and_the_slow_rank_of_64_are_found_however_little_the_traces_say() 
         for (row, offset_ns) in rows.as_array().unwrap().iter().zip(truth.offsets_ns) {
             let miss_ns = (row["clock_offset_ns"].as_i64().unwrap() - offset_ns).abs();
             let stated_ns = row["clock_error_ns"].as_i64().unwrap();
-            assert!(miss_ns <= stated_ns && stated_ns <= 20_000, "{job:?}: off by {miss_ns} ns in {row}");
+            assert!(miss_ns <= stated_ns.min(20_000), "{job:?}: off by {miss_ns} ns in {row}");
+            // With no numbers, only their ends say which steps of staggered traces are the same.
+            assert!(stated_ns <= 20_000 || (is_staggered && labels != Labels::Nccl), "{job:?}: {row}");
         }
     }
+}
+
+#[test]
+fn the_error_of_a_clock_covers_whole_steps_where_nothing_shows_which_are_the_same() {
+    const STEP_NS: i64 = 10_000_000;
+    let miss_and_error_ns = |steps: std::ops::Range<i64>, offset_ns: i64| {
+        let sandbox = Sandbox::new();
+        for (rank, steps, offset_ns) in [(0, 0..20, 0), (1, steps, offset_ns)] {
+            let mut rows = BatchBuilder::default();
+            rows.property(None, keys::RANK, &rank.to_string());
+            let name = rows.text("ncclDevKernel_AllReduce_Sum_f32_RING_LL");
+            let detail = rows.detail(Detail { kind: WorkKind::Kernel, name, ..Detail::default() });
+            let work = WorkRow { duration_ns: TRANSFER_NS, detail, ..WorkRow::default() };
+            rows.batch.work.extend(steps.map(|step| WorkRow { start_ns: (step + 1) * STEP_NS + offset_ns, ..work }));
+            std::fs::write(sandbox.path(&format!("{rank}.gpuwhy")), FrameWriter::new(rank).encode(&rows.take()))
+                .unwrap();
+        }
+        let row = &sandbox.json("stats ranks 0.gpuwhy 1.gpuwhy")[1];
+        ((row["clock_offset_ns"].as_i64().unwrap() - offset_ns).abs(), row["clock_error_ns"].as_i64().unwrap())
+    };
+    assert_eq!([(0..20, 77 * STEP_NS), (3..20, 100_000)].map(|(steps, ns)| miss_and_error_ns(steps, ns)), [(0, 0); 2]);
+    let (miss_ns, error_ns) = miss_and_error_ns(3..17, 77 * STEP_NS);
+    assert!(STEP_NS <= miss_ns && miss_ns <= error_ns, "{miss_ns} against {error_ns}");
 }
 
 #[test]
