@@ -4,7 +4,7 @@ mod secrets;
 
 use std::ffi::OsStr;
 
-use crate::format::{Batch, keys};
+use crate::format::{Batch, Text, keys};
 
 /// As one would type it into a shell. Recordings hold exactly this form, by which [`masked`] knows where their
 /// words end. The quoting crates each spell some words otherwise, and a secret of two words would then be half masked.
@@ -37,11 +37,12 @@ pub fn masked(line: &str) -> String {
 pub(crate) fn mask_in(batch: &mut Batch) {
     let commands = batch.properties.iter().filter(|row| batch.text(row.key) == keys::COMMAND).map(|row| row.value);
     let texts: rustc_hash::FxHashSet<_> = commands.chain(batch.labels.iter().map(|label| label.name)).collect();
-    for text in texts.into_iter().filter(|text| !text.is_empty()) {
-        batch.texts[text.0 as usize] = masked(batch.text(text)).into();
-    }
-    for text in batch.texts.iter_mut().filter(|text| text.contains("://")) {
-        *text = secrets::mask_text(text).into();
+    for (index, text) in (0..).zip(&mut batch.texts).filter(|(_, text)| !text.is_empty()) {
+        if texts.contains(&Text(index)) {
+            *text = masked(text).into();
+        } else if text.contains("://") {
+            *text = secrets::mask_text(text).into();
+        }
     }
 }
 
