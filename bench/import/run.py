@@ -103,14 +103,17 @@ def on_recording(folder: Path, rounds: int, events: int, *command: str) -> Run:
     return run
 
 
-def report(folder: Path, rounds: int) -> list[bool]:
-    on_recording(folder, rounds, MILLION_KERNELS_EVENTS, "stats", "summary")
-    on_recording(folder, rounds, MILLION_KERNELS_EVENTS, "report")
-    run = on_recording(folder, rounds, 100_000_000, "report")
+def meets_report_targets(run: Run) -> list[bool]:
     return [
         meets("at most 15 s", run.seconds, run.seconds <= 15),
         meets("at most 1,000 MB", run.peak_mb, run.peak_mb <= 1000),
     ]
+
+
+def report(folder: Path, rounds: int) -> list[bool]:
+    on_recording(folder, rounds, MILLION_KERNELS_EVENTS, "stats", "summary")
+    on_recording(folder, rounds, MILLION_KERNELS_EVENTS, "report")
+    return meets_report_targets(on_recording(folder, rounds, 100_000_000, "report"))
 
 
 def long(folder: Path, rounds: int) -> list[bool]:
@@ -124,8 +127,7 @@ def long(folder: Path, rounds: int) -> list[bool]:
         run = middle(f"report, {name}", [gpuwhy("report", path) for _ in range(rounds)])
         short, whole = (json.loads(it.output)["findings"][0] for it in (gpuwhy("report", seed), run))
         assert short["rule"] == whole["rule"]
-        results.append(meets("at most 15 s", run.seconds, run.seconds <= 15))
-        results.append(meets("at most 1,000 MB", run.peak_mb, run.peak_mb <= 1000))
+        results += meets_report_targets(run)
     return results
 
 

@@ -68,9 +68,9 @@ impl Joined {
         let is_first = piece.share.start == i64::MIN;
         let may_be_timed =
             is_first && self.range.is_none() && self.steps.iter().flatten().all(|it| it.thread.is_none());
-        let untimed = may_be_timed.then(|| self.waits.warm_up(&self.steps)).flatten().unwrap_or(0);
+        let before_timer = may_be_timed.then(|| self.waits.warm_up(&self.steps)).flatten().unwrap_or(0);
         let own = self.steps.last_mut()?;
-        own.get_mut(..untimed)?.iter_mut().for_each(|step| step.warm_up = true);
+        own.get_mut(..before_timer)?.iter_mut().for_each(|step| step.warm_up = true);
         Some(own)
     }
 
