@@ -112,6 +112,11 @@ __global__ void twice(float* data) {
   data[index_in_grid()] *= 2;  // BUG unfilled_slice
 }
 
+__global__ void store_late(float* to) {
+  for (long long start = clock64(); clock64() - start < 200000000;) continue;
+  *to = 1;  // BUG before_reset
+}
+
 int main(int argc, char** argv) {
   std::string name = argc > 1 ? argv[1] : "";
   float *a = device_floats(BYTES), *b = device_floats(BYTES), *pinned, *one;
@@ -198,6 +203,7 @@ int main(int argc, char** argv) {
          CHECK(cudaGraphInstantiate(&runnable, graph, 0));
          for (int i = 0; i < 2; i++) CHECK(cudaGraphLaunch(runnable, first));
        }},
+      {"before_reset", [&] { store_late<<<1, 1>>>(a + COUNT), cudaDeviceReset(); }},
       {"clean_half", [&] { in_half(1); }},
       {"clean_copies", [&] { upload(true), download(true), in_slices(true); }},
       {"clean_peer", [&] {

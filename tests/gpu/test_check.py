@@ -53,6 +53,7 @@ PLANTED = {
     "races partial_sum": "synccheck bad_sync sum_lanes",
     "races half_overflow": "nancheck nan narrow",
     "races bulk_past_end": "memcheck out_of_bounds store_in_bulk",
+    "races before_reset": "memcheck out_of_bounds store_late",
     "races map_past_end": "memcheck out_of_bounds",
     "races refilled_early": "streamcheck host_race",
     "races printed_early": "streamcheck host_race",

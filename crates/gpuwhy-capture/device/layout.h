@@ -12,13 +12,15 @@ enum { READ = 1, WRITE = 2, PREFETCH = 8 };
 enum { IS_BULK = 1 << 23, IS_RACE = 1 << 24, OTHER_WRITES = 1 << 25, OTHER_IS_ATOMIC = 1 << 26, OTHER_BLOCK = 1 << 27 };
 enum { GLOBAL, SHARED, LOCAL };
 enum { OUTSIDE, BEYOND_FRAME, MISALIGNED, UNWRITTEN, RACE, NOT_IN_MASK, OTHER_BARRIER, SKIPPED_BARRIER, PARTIAL_SHUFFLE, UNKNOWN_SYNC };
-enum { REPORTS = 4096, MOST_COUNTED = 100000, CELLS = 1 << 22, THREADS = 256 * 64 * 32, PAGE_BITS = 16 };
+enum { REPORTS = 4096, MOST_COUNTED = 100000, CELLS = 1 << 22, THREADS = 256 * 64 * 32, PAGE_BITS = 16, SUMMARY_WORDS = 16 };
 enum { GLOBAL_CELLS = 1 << 21, MARKS = 1 << 20, VALUE_CELLS = 1 << 20, SIGHTINGS = 1 << 17, VIEWS = 40, CHUNKS_IN_BLOCK = 1024 };
 enum { NO_FENCES, HAS_FENCES, MAY_POLL };
 enum { FLOAT64 = 1, FLOAT32, FLOAT16, BFLOAT16, E5M2, E4M3 };
 enum { IS_NAN = 1, IS_INFINITE = 2, INPUT_SHIFT = 2 };
 
 // An allocation. Its shadow has a bit for each byte; streamcheck keeps three words in a row, for reads, atomics and writes.
+// After those come the pages' summaries, which are spaced so that their atomics do not queue. For each of the three, one has
+// twice the number of full words, and 1 more if any is marked.
 typedef struct {
   u64 start, end;
   u32* shadow;

@@ -142,9 +142,16 @@ HELPER int touch(Site* site, u64 address, u32 bytes, u32 flags) {
   Entry* entry = site && site->is_checked && !(flags & PREFETCH) ? find(site->table, address, bytes) : 0;
   if (!entry || !entry->shadow) return GO_ON;
   u64 offset = address - entry->start, page = offset >> PAGE_BITS;
-  set_bits(entry->shadow + offset / 32 * 3 + (flags & WRITE ? (flags & READ ? 1 : 2) : 0), bits_of(offset, bytes));
-  if (page < FRESH(u64, entry->from)) atomicMin(&entry->from, page);
-  if (page > FRESH(u64, entry->to)) atomicMax(&entry->to, page);
+  u32 mode = flags & WRITE ? (flags & READ ? 1 : 2) : 0, bits = bits_of(offset, bytes);
+  u32* word = entry->shadow + offset / 32 * 3 + mode;
+  if ((FRESH(u32, *word) & bits) == bits) return GO_ON;
+  u32 old = atomicOr(word, bits);
+  u32* summary = entry->shadow + (entry->end - entry->start + 31) / 32 * 3 + page * SUMMARY_WORDS + mode;
+  if (old != ~0u && (old | bits) == ~0u) atomicAdd(summary, 2u);
+  if (old != 0 || FRESH(u32, *summary) & 1) return GO_ON;
+  atomicOr(summary, 1u);
+  atomicMin(&entry->from, page);
+  atomicMax(&entry->to, page);
   return GO_ON;
 }
 

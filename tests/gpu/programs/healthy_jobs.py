@@ -1,5 +1,6 @@
 """One step of each named job of workloads/field, in its fixed form where it has one."""
 
+import functools
 import gc
 import sys
 import time
@@ -29,6 +30,11 @@ FORMS = {
 }
 
 for name in sys.argv[1:] or FORMS:
+    if name == "lightning":
+        # Its step is a whole fit, of 150 batches.
+        import lightning
+
+        lightning.Trainer = functools.partial(lightning.Trainer, limit_train_batches=2, limit_val_batches=1)
     started, job = time.perf_counter(), getattr(jobs, name)(FORMS[name])
     job.step()
     job.wait()

@@ -130,6 +130,23 @@ fn atomics_in_two_streams_may_meet_each_other_but_not_a_read() {
     is_found_until_mended("streamcheck", "early_total", "stream_race");
 }
 
+/// One stream writes 16 bytes of every `16 << shift`, over 80 of the shadow's pages from byte 48 on, and another reads 4.
+#[test]
+fn a_race_over_many_pages_is_judged_by_the_byte() {
+    let (end, inside) = (48 + (80 << 16), 48 + (6 << 16));
+    let dense = [(44, false), (48, true), (inside + 16, true), (end - 4, true), (end, false)];
+    let sparse = [1, 13, 16].map(|shift| [(shift, (48 + (32 << 16), true)), (shift, (inside + 16, false))]);
+    for (shift, (byte, races)) in dense.map(|case| (0, case)).into_iter().chain(sparse.concat()) {
+        let (status, said, _) = check(&Sandbox::new(), "--tool streamcheck", &format!("pages:{shift}:{byte}"));
+        assert_eq!((status, said.contains("stream_race")), (races.into(), races), "{shift} {byte} {said}");
+    }
+}
+
+#[test]
+fn a_kernel_that_still_runs_as_the_device_is_reset_is_checked() {
+    is_found_until_mended("memcheck", "reset", "out_of_bounds");
+}
+
 #[test]
 fn padding_shows_an_overrun_into_the_next_buffer() {
     assert_eq!(check(&Sandbox::new(), "--padding 0", "neighbour").0, 0);

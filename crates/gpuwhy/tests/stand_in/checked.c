@@ -24,6 +24,7 @@ static int has_barrier, first, step;
 
 static void write_a(unsigned i) { instruction(GLOBAL_ACCESS, 0xc0, (uint64_t)a + 4 * i, 4, WRITES); }
 static void read_b(unsigned i) { instruction(GLOBAL_ACCESS, 0x70, (uint64_t)b + 4 * i, 4, READS); }
+static void write_pages(unsigned i) { instruction(GLOBAL_ACCESS, 0xc0, (uint64_t)a + 48 + (16 * i << step), 16, WRITES); }
 static void sync_half(unsigned i) { instruction(SYNCWARP, 0x100, 0xffff, 0, 0); }
 
 static void reverse(unsigned i) {
@@ -151,10 +152,17 @@ int main(int argc, char** argv) {
     if (strstr(argv[2], "copy")) cudaUpload(a + 8, has_barrier ? 504 : 512, 2);
     return cudaRun(WRITE_PAST_END, has_barrier || strstr(argv[2], "copy") ? 128 : 129, 2, write_a), 0;
   }
+  if (strstr(argv[2], "pages")) {
+    size_t byte;
+    sscanf(argv[2], "pages:%d:%zu", &step, &byte);
+    a = cudaAllocate(100 << 16), b = a + byte;
+    return cudaRun(SUM_INTO, 80 << 12 >> step, 1, write_pages), cudaRun(SUM_INTO, 1, 2, read_b), 0;
+  }
   a = cudaAllocate(4000);
   b = cudaAllocate(4000);  // allocates b
   if (strstr(argv[2], "two_nodes") && has_barrier) return cudaRunGraph(REVERSE, reverse, 128, SUM_INTO), 0;
   if (strstr(argv[2], "two_nodes")) return cudaRunGraph(WRITE_PAST_END, write_a, 1001, SUM_INTO), 0;
+  if (strstr(argv[2], "reset")) return cudaRunAndReset(WRITE_PAST_END, has_barrier ? 1000 : 1001, write_a), 0;
   if (strstr(argv[2], "add_up")) return cudaRunGrid(SUM_INTO, 4, 1, 2, NULL, add_up), 0;
   if (strstr(argv[2], "in_place")) return cudaRun(SUM_INTO, 64, 2, reverse_in_place), 0;
   if (strstr(argv[2], "pass_on")) return cudaRunGrid(strstr(argv[2], "fenced") ? "_Z6fencedPf" : SUM_INTO, 2, 1, 2, NULL, pass_on), 0;

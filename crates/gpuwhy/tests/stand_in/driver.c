@@ -193,7 +193,12 @@ static void wait_for_streams(void) {
     while (stand_in_now() < busy_until[stream]) usleep(100);
 }
 
-int cuCtxSynchronize(void) { return wait_for_streams(), 0; }
+void (*on_context_wait)(void);
+
+int cuCtxSynchronize(void) {
+  if (on_context_wait) on_context_wait();
+  return wait_for_streams(), 0;
+}
 
 int synchronize(void) {
   Call call = {"cudaDeviceSynchronize_v3020", "cuCtxSynchronize", .result = sticky_error};

@@ -207,6 +207,17 @@ void cudaRunGrid(const char* kernel, unsigned blocks, unsigned threads, size_t s
               run_threads(body));
 }
 
+static void (*unfinished)(unsigned);
+static void finish(void) { run_threads(unfinished), unfinished = NULL; }
+
+// The kernel gets no further unless someone waits for it.
+void cudaRunAndReset(const char* kernel, unsigned threads, void (*body)(unsigned)) {
+  cudaRunGrid(kernel, 1, threads, 2, NULL, NULL);
+  unfinished = body, *(void (**)(void))dlsym(RTLD_DEFAULT, "on_context_wait") = finish;
+  DRIVER_CALL("cuDevicePrimaryCtxReset_v2", NULL, 0, TELL(3, 4, CONTEXT));
+  unfinished = NULL;
+}
+
 // As on a GPU, both kernels are given the data that was set last.
 void cudaRunGraph(const char* first, void (*body)(unsigned), unsigned threads, const char* last) {
   gridDim.x = 1, blockDim.x = threads, launches++;

@@ -34,6 +34,7 @@ void cudaRun(const char* kernel, unsigned threads, size_t stream, void (*body)(u
 // So do the blocks. The body is given each thread's index in the grid.
 void cudaRunGrid(const char* kernel, unsigned blocks, unsigned threads, size_t stream, void** arguments, void (*body)(unsigned));
 // A graph of two kernels, of which only the first does anything.
+void cudaRunAndReset(const char* kernel, unsigned threads, void (*body)(unsigned));
 void cudaRunGraph(const char* first, void (*body)(unsigned), unsigned threads, const char* last);
 // This thread runs once, just before the checker next leaves a note for the running one.
 void cut_in(unsigned thread, void (*body)(unsigned thread));

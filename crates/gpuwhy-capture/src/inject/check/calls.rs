@@ -37,6 +37,8 @@ pub struct Kind {
     orders_all: bool,
     /// It may let the host learn of a copy's end unseen, or hand pinned memory to the kernel's driver.
     ends_watch: bool,
+    /// What the context's running kernels find would go with it.
+    ends_context: bool,
 }
 
 #[derive(Default)]
@@ -103,6 +105,7 @@ fn kind_of(name: &str) -> Kind {
         ]),
         allocates: has(&["lloc", "MemMap", "MemSetAccess"]),
         orders_all: name.contains("Memcpy") && name.contains("Peer") && !name.contains("Async"),
+        ends_context: has(&["cuCtxDestroy", "PrimaryCtxReset", "DeviceReset"]),
         ends_watch: has(&[
             "HostFunc",
             "Callback",
@@ -156,6 +159,14 @@ impl Checker {
             (calls.depth == 1).then(|| *calls.kinds.entry(data.name() as usize).or_insert_with(classify))
         });
         let Some(kind) = kind else { return };
+        if kind.ends_context {
+            // SAFETY: that call takes the context as its one argument.
+            let named = name.starts_with("cuCtxDestroy").then(|| unsafe { *data.parameters() });
+            let context = named.unwrap_or(data.context());
+            if lock(&self.state).contexts.contains_key(&context) {
+                super::let_kernels_end(vec![context]);
+            }
+        }
         if self.settings.tool == Tool::Streamcheck {
             lock(&self.events).extend(kind.orders_all.then_some(Event::AllDone));
             kind.ends_watch.then(host_races::stop_watching);

@@ -41,7 +41,7 @@ use crate::format::keys;
 use crate::nvidia::sanitizer::{Result, Sanitizer};
 use crate::protocol::check_settings::{CheckSettings, Tool};
 
-/// How long a program that exits with kernels still running is held up for them.
+/// How long a program that exits, or ends a context, with kernels still running is held up for them.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 
 static CHECKER: PerProcess<Checker> = PerProcess::new();
@@ -195,15 +195,20 @@ impl Checker {
     fn before_exit(&'static self) {
         host_races::stop_watching();
         let contexts: Vec<usize> = self.try_lock().iter().flat_map(|state| state.contexts.keys().copied()).collect();
-        let (sender, done) = mpsc::channel();
-        let wait = move || {
-            calls::as_checker(|| contexts.into_iter().for_each(crate::nvidia::contexts::wait_for));
-            sender.send(())
-        };
-        if with_signals_blocked(|| std::thread::Builder::new().spawn(wait)).is_ok() {
-            let _ = done.recv_timeout(EXIT_PATIENCE);
-        }
+        let_kernels_end(contexts);
         self.recorder.mailbox.write_now(Occasion::Flush);
         self.is_closed.store(true, SeqCst);
+    }
+}
+
+/// Another thread waits, since a kernel may be meant to run until its context is destroyed.
+fn let_kernels_end(contexts: Vec<usize>) {
+    let (sender, done) = mpsc::channel();
+    let wait = move || {
+        calls::as_checker(|| contexts.into_iter().for_each(crate::nvidia::contexts::wait_for));
+        sender.send(())
+    };
+    if with_signals_blocked(|| std::thread::Builder::new().spawn(wait)).is_ok() {
+        let _ = done.recv_timeout(EXIT_PATIENCE);
     }
 }

@@ -3,6 +3,7 @@
 use super::errors::{Error, Location};
 use super::memory::{Buffer, Memory, Rows, Transfer};
 use super::model::layout::Entry;
+use super::model::marks::shadow_bytes;
 use super::model::order::Stream;
 use super::{Checker, Result, State, wording};
 use crate::format::keys::error;
@@ -59,8 +60,9 @@ impl Checker {
             let is_here = about.context == stream.context || about.context == 0;
             if let Some(shadow) = state.shadows.get_mut(&born).filter(|_| is_here) {
                 if shadow.place.is_none() {
-                    let bytes = (end - start).div_ceil(32) as usize * if is_initcheck { 4 } else { 12 };
-                    shadow.place = Some((stream.context, api.allocate_zeros(stream.context, bytes, stream.handle)?));
+                    let bytes = if is_initcheck { (end - start).div_ceil(32) * 4 } else { shadow_bytes(end - start) };
+                    let address = api.allocate_zeros(stream.context, bytes as usize, stream.handle)?;
+                    shadow.place = Some((stream.context, address));
                     has_filled = true;
                 }
                 entry[2] = shadow.place.filter(|place| place.0 == stream.context).map_or(0, |place| place.1);

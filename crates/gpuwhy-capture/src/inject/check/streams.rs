@@ -1,10 +1,13 @@
 //! streamcheck: what each kernel and copy touched, set against the order that the program gave them.
 
+use std::ops::Range;
+
 use super::errors::{Error, Location};
 use super::launches::Launching;
 use super::memory::{Buffer, Memory, Rows, Transfer};
 use super::model::extent::Extent;
-use super::model::layout::PAGE_BYTES;
+use super::model::layout::{PAGE_BYTES, SUMMARY_WORDS};
+use super::model::marks::{self, bits_bytes};
 use super::model::order::{Mode, Stamp};
 use super::{Checker, Result, State, host_races, wording};
 use crate::format::keys::error;
@@ -68,21 +71,24 @@ impl Checker {
         let words: Vec<u64> = if count > 0 { api.download(table + 8, count * 5, stream)? } else { Vec::new() };
         for &[start, end, shadow, first, last] in words.as_chunks().0.iter().filter(|entry| entry[3] <= entry[4]) {
             let Some(buffer) = state.allocations.overlapping(start, start + 1).next().copied() else { continue };
-            let (from, to) = (first * PAGE_BYTES / 32, ((last + 1) * PAGE_BYTES).min(end - start).div_ceil(32));
-            let marks: Vec<u32> = api.download(shadow + from * 12, (to - from) as usize * 3, stream)?;
-            api.fill(shadow + from * 12, 0, marks.len() * 4, stream)?;
+            let bits_of = |pages: Range<u64>| {
+                let [from, to] = [pages.start, pages.end].map(|it| bits_bytes((it * PAGE_BYTES).min(end - start)));
+                (shadow + from, (to - from) as usize)
+            };
+            let fetch = |pages| {
+                let (address, bytes) = bits_of(pages);
+                api.download(address, bytes / 4, stream)
+            };
+            let address = shadow + bits_bytes(end - start) + first * 4 * SUMMARY_WORDS as u64;
+            let summaries: Vec<u32> = api.download(address, (last + 1 - first) as usize * SUMMARY_WORDS, stream)?;
             for mode in [Mode::Read, Mode::Atomic, Mode::Write] {
-                let of_mode = |&[reads, atomics, writes]: &[u32; 3]| match mode {
-                    // A compare-and-swap loop begins with a plain read.
-                    Mode::Read => reads & !atomics,
-                    Mode::Atomic => atomics,
-                    Mode::Write => writes,
-                };
-                let bits: Vec<u32> = marks.as_chunks().0.iter().map(of_mode).collect();
-                if let Some(extent) = Extent::of_bits(from, &bits) {
+                for extent in marks::extents(mode, first, summaries.as_chunks().0, fetch)? {
                     state.touch(stamp, &buffer, extent, mode, launching.place);
                     may_signal_host(&buffer, mode);
                 }
+            }
+            for (address, bytes) in [(address, 4 * summaries.len()), bits_of(first..last + 1)] {
+                api.fill(address, 0, bytes, stream)?;
             }
         }
         state.changes += 1;

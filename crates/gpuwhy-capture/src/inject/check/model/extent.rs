@@ -44,6 +44,12 @@ impl Extent {
         Extent { start, end, bits }
     }
 
+    /// Takes in the next one, if that begins where this ends and neither has holes.
+    pub fn absorb(&mut self, next: &Extent) -> bool {
+        let joins = self.end == next.start && self.bits.is_empty() && next.bits.is_empty();
+        joins.then(|| self.end = next.end).is_some()
+    }
+
     pub fn bytes_in_memory(&self) -> usize {
         4 * self.bits.len()
     }

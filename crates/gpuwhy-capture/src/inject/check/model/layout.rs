@@ -34,6 +34,7 @@ pub const MOST_COUNTED: u32 = 100_000;
 pub const CELLS_BYTES: usize = (1 << 22) * 3 * 16;
 pub const THREADS_BYTES: usize = 256 * 64 * 32 * 32;
 pub const PAGE_BYTES: u64 = 1 << 16;
+pub const SUMMARY_WORDS: usize = 16;
 pub const GLOBAL_CELLS_BYTES: usize = (1 << 21) * 3 * 16;
 pub const MARKS_BYTES: usize = (1 << 20) * 8;
 pub const VALUE_CELLS_BYTES: usize = (1 << 20) * 16;

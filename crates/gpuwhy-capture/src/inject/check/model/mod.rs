@@ -6,6 +6,7 @@ pub mod cubin;
 pub mod extent;
 pub mod intervals;
 pub mod layout;
+pub mod marks;
 pub mod order;
 pub mod origins;
 pub mod signature;

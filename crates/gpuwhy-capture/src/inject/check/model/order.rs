@@ -13,6 +13,7 @@ const MOST_BYTES: usize = 256 << 20;
 /// Beyond this many streams, one that takes over a handle is taken to follow the handle's earlier work.
 const MOST_LANES: usize = 256;
 
+/// In the order of a shadow's words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Read,
