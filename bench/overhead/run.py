@@ -3,7 +3,8 @@
 Each round has a fresh process for every tool, except that `train`, which the GPU bounds, keeps its own. They take
 turns, so that a slow spell of the machine falls on all alike, and are stopped in between, so that a tool's background
 threads slow no other. Every main thread runs on the same core, since virtual cores differ in speed. A tool's figure is
-the median over the rounds of its time divided by the bare time, which is compared turn by turn.
+the median over the rounds of its time divided by the bare time, which is compared turn by turn. A second bare
+process shows the noise.
 """
 
 import argparse
@@ -20,8 +21,9 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Collection
 from pathlib import Path
+
+from worker import FIRST_STEPS, Worker
 
 HERE = Path(__file__).resolve().parent
 TOOLS = ["bare", "gpuwhy", "null client", "torch.profiler", "Proton"]
@@ -32,10 +34,12 @@ PARTS = {
     "pytorch": (TOOLS, ["decode", "train"]),
     "stacks": ([*STACK_TOOLS, "torch.profiler with stacks"], ["decode"]),
     "model": (["bare", "gpuwhy", "--describe none", "--trace memory"], ["decode", "train"]),
-    "watch": (["bare", "watch"], ["decode", "decode_graph", "generate", "train"]),
+    "watch": (["bare", "watch", "bare again"], ["decode", "decode_graph", "generate", "train"]),
 }
-# For each job: turns a round, and steps a turn.
-TURNS = {"decode": (40, 3), "decode_graph": (20, 20), "generate": (10, 1), "train": (3, 3)}
+# For each job: turns a round, and a turn's untimed and timed steps.
+TURNS = {"decode": (20, 2, 3), "decode_graph": (10, 2, 20), "generate": (12, 1, 2), "train": (2, 2, 3)}
+# How many workers fit the GPU.
+AT_ONCE = {"decode": 30, "decode_graph": 30, "generate": 15}
 NATIVE_TURNS = 2
 Times = dict[str, dict[str, list[float]]]
 
@@ -62,7 +66,7 @@ class Bench:
         if tool == "watch":
             # Being stopped between turns would count as a stall, and then as a hang.
             patience = ["--min-stall", "3600s", "--hang-after", "3600s"]
-            return [self.gpuwhy, "watch", *patience, "-o", str(self.folder / "saved"), "--"]
+            return [self.gpuwhy, "watch", *patience, "-o", str(self.folder / f"{name}-saved"), "--"]
         if tool == "gpuwhy" or tool.startswith("--"):
             options, name = ([], name) if tool == "gpuwhy" else (tool.split(), name + tool.replace(" ", ""))
             return [self.gpuwhy, "run", "-f", "--no-report", *options, "-o", str(self.folder / name), "--"]
@@ -80,55 +84,37 @@ class Bench:
     def ns_per_kernel(self, tool: str, mode: str) -> float:
         command = [*self.under(tool, mode), "sh", "-c", 'echo $$; exec "$@"', "sh", self.launches, mode, "5000", "15"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
-            pid = int(ask(run, None))
+            pid = int(first_line(run))
             # Threads are born on their parent's core, and must be moved off it.
             while run.poll() is None:
                 pin(pid)
                 time.sleep(0.03)
             return float(re.findall(r"ns_per_kernel=(\d+)", run.communicate()[0])[0])
 
-    def pytorch(self, rounds: int, tools: list[str], jobs: list[str], times: Times) -> None:
-        # Importing takes longer than measuring, so all start together and then wait for their turn.
-        groups = {
-            job: [
-                {tool: self.worker(tool, f"{job}{number}", job) for tool in tools}
-                for number in range(1 if job == "train" else rounds)
+    def pytorch(self, rounds: int, tools: list[str], job: str, times: Times) -> None:
+        at_once = rounds if job == "train" else max(1, AT_ONCE[job] // len(tools))
+        for first in range(0, rounds, at_once):
+            numbers = range(first, min(first + at_once, rounds))
+            # Starting takes longer than measuring, so several rounds' workers start together.
+            groups = [
+                {tool: Worker(self.under(tool, f"{job}{number}"), tool, job) for tool in rotated(tools, number)}
+                for number in numbers[: 1 if job == "train" else None]
             ]
-            for job in jobs
-        }
-        workers = [worker for job in jobs for group in groups[job] for worker in group.values()]
-        try:
-            pids = {}
-            for worker in workers:
-                pids[worker] = int(ask(worker, None))
-                os.killpg(worker.pid, signal.SIGSTOP)
-            for job, number in itertools.product(jobs, range(rounds)):
-                group, (turns, steps) = groups[job][0], TURNS[job]
-                samples: dict[str, list[float]] = defaultdict(list)
-                for turn in range(turns):
-                    for tool in rotated(tools, number + turn):
-                        os.killpg(group[tool].pid, signal.SIGCONT)
-                        started = time.perf_counter()
-                        samples[tool].append(statistics.median(json.loads(ask(group[tool], f"{job} {steps}"))))
-                        if (job, number, turn) == ("train", 0, 0):
-                            print(f"the first steps of train, {tool}: {time.perf_counter() - started:.2f} s")
-                        os.killpg(group[tool].pid, signal.SIGSTOP)
-                        pin(pids[group[tool]])
-                # A shared machine's pace changes by a third within a second, so only neighbouring turns compare.
-                for tool in tools:
-                    ratios = [own / bare for own, bare in zip(samples[tool], samples["bare"], strict=True)]
-                    times[job][tool].append(statistics.median(ratios) * statistics.median(samples["bare"]))
-                if len(groups[job]) > 1 or number == rounds - 1:
-                    dismiss(groups[job].pop(0).values())
-        finally:
-            dismiss([worker for worker in workers if worker.returncode is None])
-
-    def worker(self, tool: str, name: str, job: str) -> "subprocess.Popen[str]":
-        command = [*self.under(tool, name), sys.executable, str(HERE / "worker.py"), tool, job]
-        # Building the models on every core at once would only slow them all.
-        environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-        pipe = subprocess.PIPE
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment, start_new_session=True)
+            workers = [worker for group in groups for worker in group.values()]
+            try:
+                for worker in workers:
+                    worker.connection.recv()
+                    worker.signal(signal.SIGSTOP)
+                    pin(worker.pid)
+                for tool, worker in groups[0].items() if job == "train" else []:
+                    print(f"the first steps of train, {tool}: {sum(worker.turn(FIRST_STEPS)[:5]) / 1e3:.2f} s")
+                for number, group in zip(numbers, itertools.cycle(groups)):
+                    take_turns({tool: group[tool] for tool in tools}, job, number, times)
+            finally:
+                for worker in workers:
+                    worker.dismiss()
+                for worker in workers:
+                    worker.process.join()
 
     def bytes_per_event(self, name: str) -> float:
         recording = self.folder / f"{name}.gpuwhy"
@@ -142,7 +128,7 @@ class Bench:
         command = [self.gpuwhy, "run", "-f", "-o", str(self.folder / "million"), "--"] if is_recorded else []
         command += ["stdbuf", "-oL", self.launches, "stream", "100000", "10"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
-            ask(run, None)
+            first_line(run)
             ended = time.perf_counter()
         return time.perf_counter() - ended
 
@@ -163,19 +149,27 @@ def output_of(command: list[str]) -> str:
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def ask(worker: "subprocess.Popen[str]", request: str | None) -> str:
-    if request:
-        print(request, file=worker.stdin, flush=True)
-    answer = worker.stdout.readline() if worker.stdout else ""
-    return answer or sys.exit(f"{worker.args!r} ended early")
+def first_line(run: "subprocess.Popen[str]") -> str:
+    return (run.stdout.readline() if run.stdout else "") or sys.exit(f"{run.args!r} ended early")
 
 
-def dismiss(workers: "Collection[subprocess.Popen[str]]") -> None:
-    """Kills them, since torch.profiler would spend seconds on a trace that nobody reads."""
-    for worker in workers:
-        os.killpg(worker.pid, signal.SIGKILL)
-    for worker in workers:
-        worker.wait()
+def take_turns(workers: dict[str, Worker], job: str, round_number: int, times: Times) -> None:
+    turns, untimed, timed = TURNS[job]
+    samples: dict[str, list[float]] = defaultdict(list)
+    for turn in range(turns):
+        for tool in rotated(list(workers), round_number + turn):
+            samples[tool].append(statistics.median(workers[tool].turn(untimed + timed)[untimed:]))
+            pin(workers[tool].pid)
+    # A shared machine's pace changes by a third within a second, so only neighbouring turns compare.
+    for tool in workers:
+        ratios = [own / bare for own, bare in zip(samples[tool], samples["bare"], strict=True)]
+        times[job][tool].append(statistics.median(ratios) * statistics.median(samples["bare"]))
+
+
+def summary(costs: list[float]) -> str:
+    """The median, its standard error, and the least and the most."""
+    error = 1.25 * statistics.stdev(costs) / len(costs) ** 0.5 if len(costs) > 1 else float("nan")
+    return f"{statistics.median(costs):+.1f}% ± {error:.1f} ({min(costs):+.1f} to {max(costs):+.1f})"
 
 
 def print_table(times: Times, tools: list[str]) -> None:
@@ -185,7 +179,7 @@ def print_table(times: Times, tools: list[str]) -> None:
         cells = [f"{statistics.median(bare):.4g} {'ms' if job in TURNS else 'ns'}"]
         for tool in tools[1:]:
             costs = [100 * (traced / plain - 1) for traced, plain in zip(by_tool[tool], bare, strict=False)]
-            cells.append(f"{statistics.median(costs):+.1f}% ({min(costs):+.1f} to {max(costs):+.1f})" if costs else "")
+            cells.append(summary(costs) if costs else "")
         print(f"| {job} | " + " | ".join(cells) + " |", flush=True)
 
 
@@ -213,7 +207,8 @@ def main() -> None:
                 tools, jobs = PARTS[part]
                 tools = tools[:3] if args.alone else tools
                 recordings = {"stacks": ["decode0--stacksall"], "watch": []}.get(part, ["decode0", "train0"])
-                bench.pytorch(args.rounds, tools, jobs, times)
+                for job in jobs:
+                    bench.pytorch(args.rounds, tools, job, times)
             print_table(times, tools)
             sizes = ", ".join(f"{name} {bench.bytes_per_event(name):.1f}" for name in recordings)
             print(f"bytes an event: {sizes}\n" if sizes else "", flush=True)

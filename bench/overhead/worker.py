@@ -1,27 +1,68 @@
-"""Runs steps of models.py when asked, under one profiler. Usage: worker.py TOOL JOB...
+"""Runs steps of a PyTorch job when asked, under one profiler.
 
-It prints its process id when ready. Each line of input is `JOB STEPS`, and is answered with the steps' times in
-milliseconds, as JSON.
+Two fresh Pythons differ in speed by several percent, with their hash seeds and the layout of their memory. So all
+workers are forked from one that has imported the libraries and has not started CUDA. A tool that runs a command
+reaches it through the environment alone, so a worker takes that of such a command, and the tool runs beside it.
 """
 
 import contextlib
-import json
+import functools
+import importlib
+import multiprocessing
 import os
+import signal
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
 
-import torch
-
-sys.path.insert(0, str(Path(__file__).parents[2] / "workloads"))
-sys.path.insert(0, str(Path(__file__).parents[2] / "workloads/field"))
-import models
-
-WARM_UP_STEPS = 2
+sys.path += [str(Path(__file__).parents[2] / folder) for folder in ("workloads", "workloads/field")]
+# Libraries ask PyTorch whether there is a GPU, which would otherwise start the driver.
+os.environ.update(OMP_NUM_THREADS="1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
+LIBRARIES = ["models", "jobs", "transformers.models.gpt2.modeling_gpt2", "transformers.models.llama.modeling_llama"]
 # What a tool does only for a program's first steps is no part of the cost of a step.
 FIRST_STEPS, FIRST_SECONDS = 40, 3
+Step = Callable[[], object]
+
+
+class Worker:
+    def __init__(self, prefix: list[str], tool: str, job: str) -> None:
+        for library in LIBRARIES:
+            importlib.import_module(library)
+        command = [*prefix, "sh", "-c", "env -0; echo; exec sleep infinity"]
+        self.tool = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
+        self.connection, theirs = multiprocessing.Pipe()
+        self.process = multiprocessing.get_context("fork").Process(target=self.serve, args=(theirs, tool, job))
+        self.process.start()
+        self.pid = self.process.pid or 0
+        theirs.close()
+
+    def serve(self, connection: Connection, tool: str, job: str) -> None:
+        said = b""
+        while not said.endswith(b"\0\n"):
+            said += (self.tool.stdout and self.tool.stdout.readline()) or sys.exit(f"{tool} ended early")
+        os.environb.update(entry.split(b"=", 1) for entry in said.split(b"\0")[:-1])
+        work(connection, tool, job)
+
+    def signal(self, number: signal.Signals) -> None:
+        os.killpg(self.tool.pid, number)
+        os.kill(self.pid, number)
+
+    def turn(self, steps: int) -> list[float]:
+        """The steps' times in milliseconds."""
+        self.signal(signal.SIGCONT)
+        self.connection.send(steps)
+        times: list[float] = self.connection.recv()
+        self.signal(signal.SIGSTOP)
+        return times
+
+    def dismiss(self) -> None:
+        """Kills it, since torch.profiler would spend seconds on a trace that nobody reads."""
+        self.signal(signal.SIGKILL)
+        self.tool.wait()
 
 
 @contextlib.contextmanager
@@ -34,48 +75,62 @@ def proton() -> Iterator[None]:
         profiler.finalize(session)
 
 
-def timed(step: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    with torch.cuda.nvtx.range("step"):
-        step()
-        torch.cuda.synchronize()
-    return (time.perf_counter() - started) * 1e3
-
-
-def step_of(job: str) -> Callable[[], object]:
-    if job != "generate":
-        return getattr(models, job)()
+def loop_of(job: str, between: Step) -> Step:
+    """Returns what is to be called over and over. It calls `between` before each step."""
     import jobs
+    import models
+    import torch
+    import transformers
 
-    return jobs.generate("none").step
+    if job == "generate":
+        # The machine's pace changes within a request, so a step is one token.
+        forward = transformers.LlamaForCausalLM.forward
+
+        @functools.wraps(forward)
+        def paced(*arguments: object, **options: object) -> object:
+            between()
+            return forward(*arguments, **options)
+
+        transformers.LlamaForCausalLM.forward = paced
+        return jobs.generate("none").step
+    step = getattr(models, job)()
+
+    def once() -> None:
+        between()
+        with torch.cuda.nvtx.range("step"):
+            step()
+            torch.cuda.synchronize()
+
+    return once
 
 
-def main() -> None:
-    steps = {job: step_of(job) for job in sys.argv[2:]}
-    # The workers start side by side, so the libraries load now. Training would not fit the GPU five times over.
-    for job in steps.keys() - {"train"}:
-        for _ in range(2 if job == "generate" else FIRST_STEPS):
-            timed(steps[job])
-        until = time.monotonic() + FIRST_SECONDS
-        while time.monotonic() < until:
-            timed(steps[job])
-    print(os.getpid(), flush=True)
+def work(connection: Connection, tool: str, job: str) -> None:
+    import torch
+
+    marks: list[float] = []
+    wanted = None
+
+    def between() -> None:
+        nonlocal wanted
+        marks.append(time.perf_counter())
+        if wanted is not None and len(marks) > wanted:
+            if job == "train":
+                # The other workers need the GPU's memory for their turn.
+                torch.cuda.empty_cache()
+            connection.send([(end - start) * 1e3 for start, end in zip(marks, marks[1:], strict=False)])
+            wanted = connection.recv()
+            marks[:] = [time.perf_counter()]
+
+    loop = loop_of(job, between)
+    # Training would not fit the GPU several times over, so its first steps come in a turn.
+    while job != "train" and (len(marks) < FIRST_STEPS or marks[-1] - marks[FIRST_STEPS // 2] < FIRST_SECONDS):
+        loop()
     profilers = {
         "torch.profiler": torch.profiler.profile,
         "torch.profiler with stacks": lambda: torch.profiler.profile(with_stack=True),
         "Proton": proton,
     }
-    with profilers.get(sys.argv[1], contextlib.nullcontext)():
-        while line := sys.stdin.readline():
-            job, count = line.split()
-            # A step of `generate` is many tokens, of which the first warms up the rest.
-            warm_up = 0 if job == "generate" else WARM_UP_STEPS
-            times = [timed(steps[job]) for _ in range(warm_up + int(count))]
-            if job == "train":
-                # The other workers need the GPU's memory for their turn.
-                torch.cuda.empty_cache()
-            print(json.dumps(times[warm_up:]), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    wanted = 0
+    with profilers.get(tool, contextlib.nullcontext)():
+        while True:
+            loop()
