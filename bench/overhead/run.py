@@ -101,6 +101,8 @@ class Bench:
                 for number in numbers[: 1 if job == "train" else None]
             ]
             workers = [worker for group in groups for worker in group.values()]
+            for worker in workers:
+                worker.start()
             try:
                 for worker in workers:
                     worker.connection.recv()

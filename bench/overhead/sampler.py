@@ -5,17 +5,16 @@ a sampler beside it.
 """
 
 import argparse
-import json
 import os
 import re
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from run import ask, dismiss
+from run import first_line
+from worker import FIRST_STEPS, Worker
 
 STEPS = 15
 
@@ -43,17 +42,18 @@ def main() -> None:
         def sampler(name: str) -> "subprocess.Popen[str]":
             command = [*under(name, "--gpu-metrics", "--no-gauges"), "sh", "-c", "echo; read -r _ || true"]
             run = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
-            ask(run, None)
+            first_line(run)
             return run
 
-        command = [*under("train"), sys.executable, str(Path(__file__).with_name("worker.py")), "gpuwhy", "train"]
-        worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True)
+        worker = Worker(under("train"), "gpuwhy", "train")
+        worker.start()
 
         def step_ms() -> float:
-            return float(statistics.median(json.loads(ask(worker, f"train {STEPS}"))))
+            return statistics.median(worker.turn(STEPS))
 
         try:
-            ask(worker, None)
+            worker.connection.recv()
+            worker.turn(FIRST_STEPS)
             costs = []
             for number in range(args.rounds):
                 without = step_ms()
@@ -63,11 +63,11 @@ def main() -> None:
             with sampler("long") as run:
                 peaks = []
                 for _ in range(5):
-                    ask(worker, f"train {2 * STEPS}")
+                    worker.turn(2 * STEPS)
                     peaks.append(peak_megabytes(sampler_of(run.pid)))
             print(f"sampler's peak memory after each {2 * STEPS} steps:", ", ".join(f"{peak:.0f} MB" for peak in peaks))
         finally:
-            dismiss([worker])
+            worker.dismiss()
 
 
 if __name__ == "__main__":

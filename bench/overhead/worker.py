@@ -8,6 +8,7 @@ reaches it through the environment alone, so a worker takes that of such a comma
 import contextlib
 import functools
 import importlib
+import itertools
 import multiprocessing
 import os
 import signal
@@ -34,18 +35,24 @@ class Worker:
             importlib.import_module(library)
         command = [*prefix, "sh", "-c", "env -0; echo; exec sleep infinity"]
         self.tool = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
+        self.name, self.job = tool, job
+
+    def start(self) -> None:
+        """Waits for the tool first, so that workers start CUDA in this order however long their tools take."""
+        said = b""
+        while not said.endswith(b"\0\n"):
+            said += (self.tool.stdout and self.tool.stdout.readline()) or sys.exit(f"{self.name} ended early")
         self.connection, theirs = multiprocessing.Pipe()
-        self.process = multiprocessing.get_context("fork").Process(target=self.serve, args=(theirs, tool, job))
+        self.process = multiprocessing.get_context("fork").Process(target=self.serve, args=(theirs, said))
         self.process.start()
         self.pid = self.process.pid or 0
         theirs.close()
 
-    def serve(self, connection: Connection, tool: str, job: str) -> None:
-        said = b""
-        while not said.endswith(b"\0\n"):
-            said += (self.tool.stdout and self.tool.stdout.readline()) or sys.exit(f"{tool} ended early")
-        os.environb.update(entry.split(b"=", 1) for entry in said.split(b"\0")[:-1])
-        work(connection, tool, job)
+    def serve(self, connection: Connection, environment: bytes) -> None:
+        for entry in environment.split(b"\0")[:-1]:
+            name, _, value = entry.partition(b"=")
+            os.environb[name] = value
+        work(connection, self.name, self.job)
 
     def signal(self, number: signal.Signals) -> None:
         os.killpg(self.tool.pid, number)
@@ -117,7 +124,7 @@ def work(connection: Connection, tool: str, job: str) -> None:
             if job == "train":
                 # The other workers need the GPU's memory for their turn.
                 torch.cuda.empty_cache()
-            connection.send([(end - start) * 1e3 for start, end in zip(marks, marks[1:], strict=False)])
+            connection.send([(end - start) * 1e3 for start, end in itertools.pairwise(marks)])
             wanted = connection.recv()
             marks[:] = [time.perf_counter()]
 

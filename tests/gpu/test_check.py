@@ -141,6 +141,14 @@ def test_the_healthy_jobs_of_the_field_raise_no_alarm(gpuwhy, script, tool):
     assert check(gpuwhy, tool, *script("healthy_jobs.py"), status=0) == []
 
 
+def test_the_threads_of_the_field_read_weights_that_another_stream_is_still_converting(gpuwhy, script):
+    errors = check(gpuwhy, "streamcheck", *script("healthy_jobs.py"), "--at-once", "threads", status=1)
+    lines = (WORKLOADS / "field/jobs.py").read_text().splitlines()
+    assert {(error["kind"], lines[error["line"] - 1].strip()) for error in errors} == {
+        ("stream_race", "model(x).argmax(1).tolist()")
+    }
+
+
 @pytest.mark.parametrize("case", SLIPS)
 def test_an_everyday_slip_is_found_at_its_line(gpuwhy, built, case):
     tool, kind, words = SLIPS[case]

@@ -1,4 +1,9 @@
-"""One step of each named job of workloads/field, in its fixed form where it has one."""
+"""One step of each named job of workloads/field, in its fixed form where it has one.
+
+Usage: healthy_jobs.py [--at-once] [JOB...]
+
+Each step waits for its job's set-up, unless --at-once is given. `threads` as it is written does not, and races with it.
+"""
 
 import functools
 import gc
@@ -29,13 +34,15 @@ FORMS = {
     "lightning": "none",
 }
 
-for name in sys.argv[1:] or FORMS:
+for name in [word for word in sys.argv[1:] if word != "--at-once"] or FORMS:
     if name == "lightning":
         # Its step is a whole fit, of 150 batches.
         import lightning
 
         lightning.Trainer = functools.partial(lightning.Trainer, limit_train_batches=2, limit_val_batches=1)
     started, job = time.perf_counter(), getattr(jobs, name)(FORMS[name])
+    if "--at-once" not in sys.argv:
+        job.wait()
     job.step()
     job.wait()
     print(f"{name} {time.perf_counter() - started:.1f} s", flush=True)

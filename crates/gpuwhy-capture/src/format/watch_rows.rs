@@ -20,7 +20,7 @@ row! {
         /// Spent on starting or ending a trace.
         own_ns: i64,
         is_traced: bool,
-        /// In use in PyTorch's allocator at its end.
+        /// In use in PyTorch's allocator at its end. Of short steps, only some have it.
         tensor_bytes: Option<u64>,
         /// From here on, as it was judged while the program ran.
         kind: Text,

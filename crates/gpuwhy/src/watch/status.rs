@@ -85,7 +85,8 @@ impl OfRank {
         (histogram.count, histogram.total_ns) = (histogram.count + 1, histogram.total_ns + length_ns);
         histogram.usual_ns = Some(step.row.usual_ns).filter(|&usual_ns| usual_ns > 0).or(histogram.usual_ns);
         step.times.0.iter().for_each(|(&cause, time_ns)| *self.times_ns.entry(name_of(cause)).or_default() += time_ns);
-        (self.idle_ns, self.tensor_bytes) = (self.idle_ns + step.row.idle_ns, step.row.tensor_bytes);
+        self.idle_ns += step.row.idle_ns;
+        self.tensor_bytes = step.row.tensor_bytes.or(self.tensor_bytes);
         self.count_cost("windows", cost_ns);
     }
 

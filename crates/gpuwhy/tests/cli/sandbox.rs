@@ -46,7 +46,10 @@ pub fn stand_in() -> &'static Path {
         let [nccl, profiler] = ["nccl.c", "profiler.c"].map(|file| source.join(file).display().to_string());
         compile("program.c", "program", &[&nccl, &profiler, &driver, &search, "-Wl,-z,now,-z,relro"]);
         compile("origins.c", "origins", &[&driver, &search, "-g", "-O2"]);
-        compile("served.c", "served", &[&driver, &search, "-g"]);
+        let pool = ["libc10.so", "libc10_cuda.so"].map(|name| built.join("pool").join(name).display().to_string());
+        compile("allocator.c", "pool/libc10.so", &["-shared", "-DC10"]);
+        compile("allocator.c", "pool/libc10_cuda.so", &["-shared", &pool[0], &driver]);
+        compile("served.c", "served", &[&driver, &pool[1], &search, "-g"]);
         compile("signals.c", "signals", &[]);
         built
     })

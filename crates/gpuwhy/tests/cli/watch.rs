@@ -124,6 +124,18 @@ fn a_lasting_slowdown_is_put_down_to_a_process_that_has_come_onto_the_gpu() {
 }
 
 #[test]
+fn the_tensors_in_use_are_followed_though_most_steps_go_unheard() {
+    let sandbox = Sandbox::new();
+    let mut run = begin(&sandbox, CALM);
+    for count in 1..=3 {
+        run.tell("keep 4096");
+        wait_until("it has the bytes", || watched(&sandbox)[0]["ranks"]["none"]["tensor_bytes"] == 4096 * count);
+    }
+    run.tell("exit 0");
+    assert!(run.wait().status.success());
+}
+
+#[test]
 fn a_hang_is_saved_while_it_lasts_with_its_call_and_line() {
     let sandbox = Sandbox::new();
     let mut run = begin(&sandbox, &format!("{CALM} --hang-after 2 --look-back 1"));

@@ -9,7 +9,8 @@
 #include "stand_in.h"
 
 int cuGetProcAddress_v2(const char* name, void* place, int version, uint64_t flags, void* status);
-int wait_in_runtime(int (*fetched)(size_t));
+int wait_in_runtime(int (*fetched)(size_t)), tensor(uint64_t bytes);
+void drop(int block);
 int (*launch_kernel)(const unsigned* grid, Kernel* kernel, void* arguments, void* extra);
 int (*replay)(size_t graph, size_t stream), (*wait_for)(size_t stream), (*take)(size_t* address, size_t bytes);
 
@@ -18,7 +19,7 @@ __attribute__((noinline)) static void tokenize(uint64_t milliseconds) {
 }
 
 int main(int count, char** words) {
-  uint64_t launches = atol(words[1]), launched = 0, last = 0, number = 0, has_graph = 0, rest_ms = 0;
+  uint64_t launches = atol(words[1]), launched = 0, last = 0, number = 0, has_graph = 0, rest_ms = 0, kept = 0;
   Kernel first = {"embed", 0}, layer = {"layer", atol(words[2])}, stuck = {"stuck", NEVER};
   unsigned grid[3] = {8, 1, 1};
   char line[64], verb[16];
@@ -31,6 +32,7 @@ int main(int count, char** words) {
   for (;; launched += launches) {
     launch_kernel(grid, &first, NULL, NULL);
     for (uint64_t made = 1; made < launches; made++) launch_kernel(grid, &layer, NULL, NULL);
+    if (kept) drop(tensor(512));
     if (has_graph) replay(3, 0);
     if (wait_in_runtime(wait_for)) return 7;
     if (last && launched >= last) last = 0, puts("reached"), fflush(stdout);
@@ -47,6 +49,7 @@ int main(int count, char** words) {
     ON("hang") launch_kernel(grid, &stuck, NULL, NULL);
     ON("fault") fault();
     ON("malloc") if (take(&number, number)) return 8;
+    ON("keep") kept = tensor(number);
     ON("until") last = number;
     ON("pid") printf("%d\n", getpid()), fflush(stdout);
     ON("exit") return number;

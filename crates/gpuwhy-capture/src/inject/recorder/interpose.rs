@@ -39,14 +39,15 @@ pub unsafe fn imports(hooks: &[(&CStr, usize)]) {
     unsafe { imports_of(ANY_MODULE, hooks) };
 }
 
-/// The same for the modules whose files' names begin so.
+/// The same for the modules whose files' names begin so. Returns the slots, which may be changed again while their
+/// modules are loaded.
 ///
 /// # Safety
 /// Each hook must have the signature of its function.
-pub unsafe fn imports_of(library: &str, hooks: &[(&CStr, usize)]) {
+pub unsafe fn imports_of(library: &str, hooks: &[(&CStr, usize)]) -> Vec<&'static AtomicUsize> {
     let hook_of = |name, _| hooks.iter().find(|(known, _)| is_named(name, known)).map(|(_, hook)| *hook);
     // SAFETY: as the caller promises.
-    unsafe { redirect_all_imports(library, hook_of) };
+    unsafe { redirect_all_imports(library, hook_of) }
 }
 
 /// Makes every caller but us, now or later, call a hook in place of one library's function. Each entry is the
@@ -114,7 +115,7 @@ pub unsafe fn variables(pairs: &[(usize, usize)], left_alone: &[&str]) {
 /// `hook` must have the signature of the function in that entry.
 pub unsafe fn slot(entry: usize, hook: usize) {
     // SAFETY: as the caller promises.
-    modules::for_each(|module| unsafe { write_word(module, entry, hook) });
+    modules::for_each(|module| _ = unsafe { write_word(module, entry, hook) });
 }
 
 fn is_named(symbol: Name, name: &CStr) -> bool {
@@ -127,15 +128,19 @@ fn is_named(symbol: Name, name: &CStr) -> bool {
 struct Name(*const c_char);
 
 /// `hook_of` is given each import's name and the address that it is bound to.
-unsafe fn redirect_all_imports(library: &str, hook_of: impl Fn(Name, usize) -> Option<usize>) {
-    let ours = imports as *const () as usize;
+unsafe fn redirect_all_imports(
+    library: &str,
+    hook_of: impl Fn(Name, usize) -> Option<usize>,
+) -> Vec<&'static AtomicUsize> {
+    let (ours, mut slots) = (imports as *const () as usize, Vec::new());
     modules::for_each(|module| {
         let is_chosen = library == ANY_MODULE || modules::is_named(module.path, library);
         if is_chosen && segment_at(module, ours, libc::PT_LOAD).is_none() {
             // SAFETY: the module is loaded, so its dynamic section is valid; the caller vouches for the hooks.
-            unsafe { redirect_imports(module, &hook_of) };
+            unsafe { redirect_imports(module, &hook_of, &mut slots) };
         }
     });
+    slots
 }
 
 /// Makes later look-ups of an exported function, by the loader or by `dlsym`, find `hook` instead.
@@ -153,11 +158,15 @@ unsafe fn export(address: usize, hook: usize) {
             return;
         }
         let slot = &raw mut (*symbol).st_value as usize;
-        modules::for_each(|module| write_word(module, slot, hook.wrapping_sub(module.base)));
+        modules::for_each(|module| _ = write_word(module, slot, hook.wrapping_sub(module.base)));
     }
 }
 
-unsafe fn redirect_imports(module: &Module, hook_of: &impl Fn(Name, usize) -> Option<usize>) -> Option<()> {
+unsafe fn redirect_imports(
+    module: &Module,
+    hook_of: &impl Fn(Name, usize) -> Option<usize>,
+    slots: &mut Vec<&'static AtomicUsize>,
+) -> Option<()> {
     let dynamic = module.segments.iter().find(|segment| segment.p_type == libc::PT_DYNAMIC)?;
     let start = module.base.wrapping_add(dynamic.p_vaddr as usize) as *const [usize; 2];
     // SAFETY: the segment is an array of tag and value pairs.
@@ -183,7 +192,7 @@ unsafe fn redirect_imports(module: &Module, hook_of: &impl Fn(Name, usize) -> Op
                 let (name, slot) = (names.add(symbol.st_name as usize), module.base.wrapping_add(relocation.offset));
                 let is_import = symbol.st_shndx == 0;
                 if is_import && let Some(hook) = hook_of(Name(name), (slot as *const usize).read_volatile()) {
-                    write_word(module, slot, hook);
+                    slots.extend(write_word(module, slot, hook));
                 }
             }
         }
@@ -199,9 +208,9 @@ fn segment_at<'a>(module: &Module<'a>, address: usize, kind: u32) -> Option<&'a 
         .find(|segment| segment.p_type == kind && offset.wrapping_sub(segment.p_vaddr) < segment.p_memsz)
 }
 
-/// Does nothing unless `slot` lies in this module.
-unsafe fn write_word(module: &Module, slot: usize, value: usize) {
-    let Some(segment) = segment_at(module, slot, libc::PT_LOAD) else { return };
+/// Does nothing unless `slot` lies in this module. Returns the word, if it can still be written.
+unsafe fn write_word(module: &Module, slot: usize, value: usize) -> Option<&'static AtomicUsize> {
+    let segment = segment_at(module, slot, libc::PT_LOAD)?;
     // SAFETY: `sysconf` takes no pointer.
     let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     let page = slot & !(page_bytes - 1);
@@ -209,10 +218,13 @@ unsafe fn write_word(module: &Module, slot: usize, value: usize) {
     let protection = libc::PROT_READ | flag(libc::PF_X, libc::PROT_EXEC);
     // SAFETY: the page belongs to the module, and keeps every access that it allowed.
     unsafe {
-        if libc::mprotect(page as *mut c_void, page_bytes, protection | libc::PROT_WRITE) == 0 {
-            AtomicUsize::from_ptr(slot as *mut usize).store(value, Ordering::SeqCst);
-            // A page of a writable segment stays writable: another thread may still be relocating the module.
-            libc::mprotect(page as *mut c_void, page_bytes, protection | flag(libc::PF_W, libc::PROT_WRITE));
+        if libc::mprotect(page as *mut c_void, page_bytes, protection | libc::PROT_WRITE) != 0 {
+            return None;
         }
+        let word = AtomicUsize::from_ptr(slot as *mut usize);
+        word.store(value, Ordering::SeqCst);
+        // A page of a writable segment stays writable: another thread may still be relocating the module.
+        libc::mprotect(page as *mut c_void, page_bytes, protection | flag(libc::PF_W, libc::PROT_WRITE));
+        (segment.p_flags & libc::PF_W != 0).then_some(word)
     }
 }

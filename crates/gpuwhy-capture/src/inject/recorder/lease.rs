@@ -14,6 +14,10 @@ use crate::protocol::watch::HOLD_UP_NS;
 /// Others see the holder's last call as at most that much older than it is, so no lease may hide a hold-up.
 const TERM_NS: i64 = HOLD_UP_NS / 2;
 pub const PLACES: usize = 512;
+/// The low bits of a place's entry. A step ends with a kernel that has the first, if the call before it had the second.
+pub const ENDS_STEP: u32 = 1;
+pub const BEFORE_END: u32 = 2;
+const MARKS: u32 = ENDS_STEP | BEFORE_END;
 
 /// Only the holder writes the counts. As it passes to another thread, one launch may go uncounted.
 #[repr(C, align(4096))]
@@ -26,8 +30,10 @@ pub struct Lease {
     blocks: AtomicU64,
     last_ticks: AtomicU64,
     last_place: AtomicUsize,
+    /// Of the last call, also if that was not under the lease.
+    last_marks: AtomicU32,
     tid: AtomicU64,
-    /// The fingerprints of the kernels whose launches need only be counted.
+    /// The fingerprints and marks of the kernels whose launches need only be counted.
     plain: [AtomicU32; PLACES],
 }
 
@@ -49,6 +55,7 @@ pub static LEASE: Lease = Lease {
     blocks: AtomicU64::new(0),
     last_ticks: AtomicU64::new(0),
     last_place: AtomicUsize::new(0),
+    last_marks: AtomicU32::new(0),
     tid: AtomicU64::new(0),
     plain: [const { AtomicU32::new(0) }; PLACES],
 };
@@ -67,20 +74,30 @@ fn this_thread() -> usize {
     usize::MAX
 }
 
-/// A kernel's place in the table, and its fingerprint, which is never 0.
+/// A kernel's place in the table, and its fingerprint, which is never 0. It may be in the neighbouring place instead.
 #[inline(always)]
 fn hash(kernel: u64) -> (usize, u32) {
     let mixed = (kernel ^ kernel >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    ((mixed >> 48) as usize % PLACES, (mixed >> 16) as u32 | 1)
+    ((mixed >> 48) as usize % PLACES, ((mixed >> 16) as u32 | (MARKS + 1)) & !MARKS)
 }
 
 impl Lease {
-    /// If this thread holds the lease and the kernel is plain, its place and the time.
+    #[inline(always)]
+    fn find(&self, kernel: u64) -> Option<(usize, u32)> {
+        let (first, fingerprint) = hash(kernel);
+        let place = first ^ usize::from(self.plain[first].load(Relaxed) & !MARKS != fingerprint);
+        let marks = self.plain[place].load(Relaxed) ^ fingerprint;
+        (marks <= MARKS).then_some((place, marks))
+    }
+
+    /// If this thread holds the lease, and the kernel is plain and ends no step, its place and the time.
     #[inline(always)]
     pub fn enter(&self, function: &'static ApiFunction, kernel: u64) -> Option<(usize, u64)> {
-        let ((place, fingerprint), start_ticks) = (hash(kernel), ticks());
+        let ((place, marks), start_ticks) = (self.find(kernel)?, ticks());
+        let ends_step = (marks & ENDS_STEP != 0) & (self.last_marks.load(Relaxed) & BEFORE_END != 0);
         let is_held = (self.holder.load(Relaxed) == this_thread()) & (start_ticks < self.until_ticks.load(Relaxed));
-        (is_held & (self.plain[place].load(Relaxed) == fingerprint)).then(|| {
+        (is_held & !ends_step).then(|| {
+            self.last_marks.store(marks, Relaxed);
             self.call.store(std::ptr::from_ref(function).cast_mut(), Relaxed);
             (place, start_ticks)
         })
@@ -100,8 +117,9 @@ impl Lease {
         true
     }
 
-    /// Gives it to this thread. A launch that takes `slow_ns` is more than plain.
-    pub fn grant(&self, tid: u64, scale: Scale, slow_ns: i64) {
+    /// Gives it to this thread, after a call with those marks. A launch that takes `slow_ns` is more than plain.
+    pub fn grant(&self, tid: u64, marks: u32, scale: Scale, slow_ns: i64) {
+        self.last_marks.store(marks, Relaxed);
         self.tid.store(tid, Relaxed);
         self.slow_ticks.store(scale.ticks_in(slow_ns), Relaxed);
         self.until_ticks.store(ticks() + scale.ticks_in(TERM_NS), Relaxed);
@@ -113,9 +131,13 @@ impl Lease {
     }
 
     /// Returns its place.
-    pub fn add_plain(&self, kernel: u64) -> usize {
-        let (place, fingerprint) = hash(kernel);
-        self.plain[place].store(fingerprint, Relaxed);
+    pub fn add_plain(&self, kernel: u64, marks: u32) -> usize {
+        let (first, fingerprint) = hash(kernel);
+        // With both places taken, chance decides, so that two kernels never evict each other for good.
+        let free = || [first, first ^ 1].into_iter().find(|&place| self.plain[place].load(Relaxed) == 0);
+        let place =
+            self.find(kernel).map(|found| found.0).or_else(free).unwrap_or(first ^ ((ticks() >> 8) as usize & 1));
+        self.plain[place].store(fingerprint | marks, Relaxed);
         place
     }
 
@@ -138,5 +160,27 @@ impl Lease {
     /// Another thread must not take over while the holder is in a launch, which may never return.
     pub fn is_in_call(&self) -> bool {
         !self.call.load(Relaxed).is_null()
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+    use crate::format::CallClass;
+
+    #[test]
+    fn only_the_launch_that_ends_a_step_leaves_the_lease_even_where_kernels_share_a_place() {
+        let function = Box::leak(Box::new(ApiFunction { name: "cuLaunchKernel".into(), class: CallClass::Launch }));
+        let (end, before) = (1, (2..).find(|&kernel| hash(kernel).0 == hash(1).0).unwrap());
+        let (other, unknown) = (u64::MAX, u64::MAX - 1);
+        for (kernel, marks) in [(end, ENDS_STEP), (before, BEFORE_END), (other, 0)] {
+            LEASE.add_plain(kernel, marks);
+        }
+        LEASE.grant(1, 0, Scale::default(), 0);
+        let is_leased = |kernel| LEASE.enter(function, kernel).is_some();
+        assert_eq!([end, before, other, end, before].map(is_leased), [true; 5]);
+        assert_eq!([end, unknown].map(is_leased), [false; 2]);
+        LEASE.grant(1, BEFORE_END, Scale::default(), 0);
+        assert_eq!([end, other, end].map(is_leased), [false, true, true]);
     }
 }

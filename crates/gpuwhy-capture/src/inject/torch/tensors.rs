@@ -6,7 +6,7 @@
 
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 
 use rustc_hash::FxHashSet;
@@ -60,6 +60,10 @@ static ORIGINALS: OnceLock<(ReportBlock, ReportFailure)> = OnceLock::new();
 static HAS_TRIED: AtomicBool = AtomicBool::new(false);
 /// By device, under `gpuwhy watch`.
 static BYTES_IN_USE: [AtomicU64; 16] = [const { AtomicU64::new(0) }; 16];
+/// Whether those are as the allocator has them.
+static IS_CURRENT: AtomicBool = AtomicBool::new(false);
+/// Where the allocator finds the function that it tells of a block.
+static BLOCK_SLOTS: OnceLock<Vec<&AtomicUsize>> = OnceLock::new();
 static BLOCKS: PerProcess<Mutex<Blocks>> = PerProcess::new();
 
 /// Does nothing until the program has loaded the allocator.
@@ -79,8 +83,8 @@ pub fn attach(recorder: &Recorder) {
         };
         ORIGINALS.get_or_init(|| (*block, *failure));
         let on_block: ReportBlock = if recorder.settings.is_watch() { on_watched_block } else { on_block };
-        let hooks = [(REPORT_BLOCK, on_block as usize), (REPORT_FAILURE, on_failure as *const () as usize)];
-        interpose::imports_of(ALLOCATOR, &hooks);
+        BLOCK_SLOTS.get_or_init(|| interpose::imports_of(ALLOCATOR, &[(REPORT_BLOCK, on_block as usize)]));
+        interpose::imports_of(ALLOCATOR, &[(REPORT_FAILURE, on_failure as *const () as usize)]);
     }
 }
 
@@ -89,8 +93,18 @@ pub fn forget() {
     BYTES_IN_USE.iter().for_each(|bytes| bytes.store(0, Relaxed));
 }
 
+/// Under `gpuwhy watch`, whether [`bytes_in_use`] is kept up to date.
+pub fn follow_bytes_in_use(is_on: bool) {
+    if let Some(((original, _), slots)) = ORIGINALS.get().zip(BLOCK_SLOTS.get()) {
+        let function: ReportBlock = if is_on { on_watched_block } else { *original };
+        slots.iter().for_each(|slot| slot.store(function as usize, Relaxed));
+        IS_CURRENT.store(false, Relaxed);
+    }
+}
+
 pub fn bytes_in_use() -> Option<u64> {
-    Some(BYTES_IN_USE.iter().map(|bytes| bytes.load(Relaxed)).sum()).filter(|&bytes| bytes > 0)
+    Some(BYTES_IN_USE.iter().map(|bytes| bytes.load(Relaxed)).sum())
+        .filter(|&bytes| bytes > 0 && IS_CURRENT.load(Relaxed))
 }
 
 impl Blocks {
@@ -151,6 +165,7 @@ unsafe extern "C-unwind" fn on_watched_block(
     device: Device,
 ) {
     BYTES_IN_USE.get(device.index as usize).inspect(|in_use| in_use.store(allocated, Relaxed));
+    IS_CURRENT.store(true, Relaxed);
     // SAFETY: it is the function that the allocator meant to call.
     ORIGINALS.get().inspect(|(original, _)| unsafe { original(address, bytes, allocated, reserved, device) });
 }

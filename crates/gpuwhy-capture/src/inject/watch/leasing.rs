@@ -2,7 +2,7 @@
 
 use super::log::{Call, Log, SLOW_CALL_NS};
 use crate::format::CallClass;
-use crate::inject::recorder::lease::{Counted, LEASE, PLACES};
+use crate::inject::recorder::lease::{BEFORE_END, Counted, ENDS_STEP, LEASE, PLACES};
 use crate::inject::recorder::quick_clock::Scale;
 use crate::inject::recorder::thread_log::ThisThread;
 use crate::protocol::watch::{Anchor, State};
@@ -44,16 +44,19 @@ impl Leasing {
 
     /// After a call that was not under a lease. `kernel` is what a launch that succeeded is known by.
     pub fn renew(&mut self, this: &ThisThread, call: &Call, kernel: Option<u64>, anchor: Option<Anchor>, may: bool) {
-        let is_plain = call.function.class == CallClass::Launch && anchor.is_none_or(|it| it.token != call.token);
+        let is_anchor = anchor.is_some_and(|it| it.token == call.token);
+        let previous = anchor.and_then(|it| it.previous);
+        let marks = (u32::from(is_anchor) * ENDS_STEP) | (u32::from(previous == Some(call.token)) * BEFORE_END);
+        let is_plain = call.function.class == CallClass::Launch && (previous.is_some() || !is_anchor);
         if let Some(kernel) = kernel.filter(|_| is_plain) {
-            self.tokens[LEASE.add_plain(kernel)] = call.token;
+            self.tokens[LEASE.add_plain(kernel, marks)] = call.token;
         }
         // Threads that launch side by side would only take it from each other.
         let is_alone = std::mem::replace(&mut self.last_thread, this.shared.tid) == this.shared.tid;
         match this.calls.clock.scale().filter(|_| may && is_alone && !LEASE.is_in_call()) {
             Some(scale) => {
                 (self.scale, self.holder) = (scale, this.shared.tid);
-                LEASE.grant(self.holder, scale, SLOW_CALL_NS);
+                LEASE.grant(self.holder, marks, scale, SLOW_CALL_NS);
             }
             None => LEASE.revoke(),
         }

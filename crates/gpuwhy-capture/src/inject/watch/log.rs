@@ -13,6 +13,9 @@ use crate::protocol::watch::{self, Anchor, HOLD_UP_NS};
 pub const SLOW_CALL_NS: i64 = 50_000;
 /// Between two of the writer's visits.
 const MOST_ROWS: usize = 4096;
+/// Hearing of every tensor costs a launch-bound step 0.4%. So after one such step, the allocator is left alone for this
+/// many times as long, but for no longer than that.
+const TENSORS_PAUSE: (i64, i64) = (15, 2_000_000_000);
 
 pub struct Call {
     pub function: &'static ApiFunction,
@@ -35,6 +38,8 @@ pub struct Log {
     end_ns: i64,
     has_waited: bool,
     is_traced: bool,
+    /// While the allocator is left alone: until when.
+    tensors_paused_ns: Option<i64>,
     steps: Vec<WatchedStepRow>,
     hold_ups: Vec<(&'static str, HoldUpRow)>,
 }
@@ -94,9 +99,22 @@ impl Log {
         let next = WatchedStepRow { start_ns: self.end_ns, is_traced: self.is_traced, device, ..Default::default() };
         let step = std::mem::replace(&mut self.step, next);
         if step.start_ns > 0 && self.steps.len() < MOST_ROWS {
-            let (duration_ns, tensor_bytes) = (self.end_ns - step.start_ns, tensors::bytes_in_use());
+            let duration_ns = self.end_ns - step.start_ns;
+            let tensor_bytes = self.tensor_bytes(duration_ns);
             self.steps.push(WatchedStepRow { duration_ns, tensor_bytes, ..step });
         }
+    }
+
+    /// `None` if the allocator was not followed in the step that ends now.
+    fn tensor_bytes(&mut self, duration_ns: i64) -> Option<u64> {
+        let bytes = self.tensors_paused_ns.map_or_else(tensors::bytes_in_use, |_| None);
+        let pause_ns = duration_ns.saturating_mul(TENSORS_PAUSE.0).min(TENSORS_PAUSE.1);
+        let until_ns = self.tensors_paused_ns.or(bytes.map(|_| self.end_ns + pause_ns));
+        let paused_ns = until_ns.filter(|&until_ns| self.end_ns + duration_ns <= until_ns);
+        if std::mem::replace(&mut self.tensors_paused_ns, paused_ns).is_some() != paused_ns.is_some() {
+            tensors::follow_bytes_in_use(paused_ns.is_none());
+        }
+        bytes
     }
 
     /// So that it does not pass for a gap of the program's.
