@@ -9,7 +9,7 @@ pub mod comparison;
 pub mod dataset;
 pub mod events;
 mod large_job;
-mod long_recording;
+pub mod long_recording;
 pub mod note;
 mod open_trace;
 pub mod parquet;

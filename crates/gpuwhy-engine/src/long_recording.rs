@@ -1,14 +1,19 @@
-//! Reads for a report, which on a long recording needs only a few pieces of it in memory at a time.
+//! Reads for a report or a timeline, which on a long recording need only a few pieces of it in memory at a time.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use gpuwhy_analysis::report::Report;
-use gpuwhy_analysis::report::pieces::{self, Failure, MOST_HELD_EVENTS, PIECE_EVENTS};
-use gpuwhy_trace::{LongBuilder, Opened, Progress, Trace, import};
+use gpuwhy_analysis::index::pieces::{MOST_HELD_EVENTS, PIECE_EVENTS};
+use gpuwhy_analysis::index::scope::Scope;
+use gpuwhy_analysis::report::pieces::{self, Failure};
+use gpuwhy_analysis::report::{self, Report};
+use gpuwhy_analysis::timeline::long::LongEvents;
+use gpuwhy_trace::{LongBuilder, LongTrace, Opened, Progress, Trace, import};
 
-pub enum Outcome {
-    Report(Box<Report>),
+pub const UNREADABLE: &str = "cannot read a temporary file back; set TMPDIR to a folder on another disk";
+
+pub(crate) enum Outcome<T> {
+    Long(T),
     /// The run is short, or only all of it together can be judged.
     Whole(Box<Trace>),
 }
@@ -25,23 +30,50 @@ fn keep_freed_memory(keeps: bool) {
     }
 }
 
-pub fn read(paths: &[PathBuf], progress: &Progress) -> Result<Outcome> {
-    const UNREADABLE: &str = "cannot read a temporary file back; set TMPDIR to a folder on another disk";
+fn open(paths: &[PathBuf], progress: &Progress) -> Result<Opened> {
     let mut builder = LongBuilder::new(MOST_HELD_EVENTS);
     import::read(paths, &mut builder, progress)?;
     progress.begin("Sorting and linking events", 0);
-    let long = match builder.finish().context(UNREADABLE)? {
-        Opened::Whole(trace) => return Ok(Outcome::Whole(trace)),
-        Opened::Long(long) => long,
-    };
+    builder.finish().context(UNREADABLE)
+}
+
+/// `None` where only all of the run together can be judged.
+fn report_by_pieces(long: &LongTrace, progress: &Progress) -> Result<Option<Report>> {
     // Each thread keeps its own freed memory, so more of them would only take more.
     let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().context("cannot start a thread")?;
     keep_freed_memory(true);
-    let report = pool.install(|| pieces::report(&long, PIECE_EVENTS, progress));
+    let report = pool.install(|| pieces::report(long, PIECE_EVENTS, progress));
     keep_freed_memory(false);
     match report {
-        Ok(report) => Ok(Outcome::Report(report.into())),
-        Err(Failure::NeedsWhole(_)) => Ok(Outcome::Whole(long.into_whole().context(UNREADABLE)?.into())),
+        Ok(report) => Ok(Some(report)),
+        Err(Failure::NeedsWhole(_)) => Ok(None),
         Err(Failure::Unreadable(error)) => Err(error).context(UNREADABLE),
     }
+}
+
+fn whole<T>(long: LongTrace) -> Result<Outcome<T>> {
+    Ok(Outcome::Whole(long.into_whole().context(UNREADABLE)?.into()))
+}
+
+pub(crate) fn read_for_report(paths: &[PathBuf], progress: &Progress) -> Result<Outcome<Report>> {
+    match open(paths, progress)? {
+        Opened::Whole(trace) => Ok(Outcome::Whole(trace)),
+        Opened::Long(long) => {
+            report_by_pieces(&long, progress)?.map_or_else(|| whole(*long), |it| Ok(Outcome::Long(it)))
+        }
+    }
+}
+
+pub(crate) fn read_for_timeline(paths: &[PathBuf], progress: &Progress) -> Result<Outcome<LongEvents>> {
+    match open(paths, progress)? {
+        Opened::Whole(trace) => Ok(Outcome::Whole(trace)),
+        Opened::Long(long) => {
+            LongEvents::new(*long, progress).context(UNREADABLE)?.map_or_else(whole, |it| Ok(Outcome::Long(it)))
+        }
+    }
+}
+
+pub fn report(events: &LongEvents) -> Result<Report> {
+    let of_whole = || Ok(report::report(&Scope::whole(&events.whole().context(UNREADABLE)?)));
+    report_by_pieces(&events.long, &Progress::default())?.map_or_else(of_whole, Ok)
 }

@@ -20,6 +20,7 @@ use gpuwhy_analysis::replay::whatif::{Change, WhatIf, what_if};
 use gpuwhy_analysis::report::{Report, report_with};
 use gpuwhy_analysis::stats::trust;
 use gpuwhy_analysis::steps;
+use gpuwhy_analysis::timeline::long::LongEvents;
 use gpuwhy_trace::format::Text;
 use gpuwhy_trace::{Progress, Trace};
 
@@ -198,19 +199,31 @@ impl Session {
         Answer { value, filters: self.filter.clone(), notes: notes.into_iter().collect() }
     }
 
+    /// `None` for a run that is held whole. What was read of that is kept.
+    fn if_long<T>(&self, read: fn(&[PathBuf], &Progress) -> Result<Outcome<T>>) -> Result<Option<T>> {
+        let is_read = self.as_recorded.get().or(self.aligned.get()).is_some();
+        if is_read || self.is_pipe() || self.filter != Filter::default() {
+            return Ok(None);
+        }
+        match read(&self.paths, &self.progress)? {
+            Outcome::Long(answer) => Ok(Some(answer)),
+            Outcome::Whole(trace) => self.trace_or(Clocks::Aligned, Some(*trace)).map(|_| None),
+        }
+    }
+
+    /// `None` for a run whose timeline is made from [`Self::trace`].
+    pub fn long_events(&self) -> Result<Option<LongEvents>> {
+        self.if_long(long_recording::read_for_timeline)
+    }
+
     fn make_report(&self) -> Result<Report> {
         if let Some(report) = large_job::report_by_sample(&self.paths, &self.filter, &self.progress)? {
             return Ok(report);
         }
-        let is_read = self.as_recorded.get().or(self.aligned.get()).is_some();
-        let at_hand = match is_read || self.is_pipe() || self.filter != Filter::default() {
-            true => None,
-            false => match long_recording::read(&self.paths, &self.progress)? {
-                Outcome::Report(report) => return Ok(*report),
-                Outcome::Whole(trace) => Some(*trace),
-            },
-        };
-        let trace = self.trace_or(Clocks::Aligned, at_hand)?;
+        if let Some(report) = self.if_long(long_recording::read_for_report)? {
+            return Ok(report);
+        }
+        let trace = self.trace(Clocks::Aligned)?;
         Ok(report_with(trace.scope(), || trace.analysis()))
     }
 

@@ -13,7 +13,7 @@ use crate::base::labels::span_name;
 use crate::names::{Explanation, Family, collective_of_operator, may_communicate};
 
 /// Whether any operator of the trace does nothing but communicate.
-fn any(trace: &Trace) -> bool {
+pub fn any(trace: &Trace) -> bool {
     let recorded = trace.span_details.iter().filter(|detail| is_operator(detail)).map(|detail| detail.name);
     let captured = trace.frames.iter().filter(|frame| frame.kind == FrameKind::Operator).map(|frame| frame.function);
     recorded.chain(captured).any(|name| collective_of_operator(&trace.texts[name]).is_some())

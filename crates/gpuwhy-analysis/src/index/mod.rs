@@ -11,6 +11,7 @@ pub mod kernel_names;
 pub mod open_spans;
 pub mod operators;
 pub mod origins;
+pub mod pieces;
 pub mod range_instances;
 pub mod scope;
 pub mod series;

@@ -5,8 +5,9 @@ use gpuwhy_trace::import::Sink;
 use gpuwhy_trace::{LongBuilder, Opened, Progress, Trace, TraceBuilder};
 use serde_json::json;
 
-use super::pieces::{self, Failure, MOST_HELD_EVENTS, PIECE_EVENTS};
+use super::pieces::{self, Failure};
 use super::{Report, report};
+use crate::index::pieces::{MOST_HELD_EVENTS, PIECE_EVENTS};
 use crate::index::scope::Scope;
 use crate::replay::Cause;
 use crate::replay::long_run::LongRun;
@@ -15,7 +16,7 @@ use crate::replay::whatif::{Change, Target, what_if};
 const STEP_NS: i64 = 1_000_000;
 
 #[derive(Default)]
-struct Program {
+pub(crate) struct Program {
     rows: BatchBuilder,
     host_ns: i64,
     gpu_ns: i64,
@@ -48,7 +49,7 @@ impl Program {
     }
 
     /// A step is a pause of the host's, and 100 kernels. It waits for those only if `waits`.
-    fn marked(pauses_ns: impl Iterator<Item = i64>, waits: bool) -> Self {
+    pub(crate) fn marked(pauses_ns: impl Iterator<Item = i64>, waits: bool) -> Self {
         let mut program = Program { host_ns: 10_000, ..Program::default() };
         for pause_ns in pauses_ns {
             let start_ns = program.host_ns;
@@ -76,7 +77,7 @@ impl Program {
         }
     }
 
-    fn add_to(mut self, sink: &mut impl Sink) {
+    pub(crate) fn add_to(mut self, sink: &mut impl Sink) {
         self.rows.property(None, keys::PRODUCER, keys::GPUWHY);
         self.rows.property(Some(0), keys::device::MEMORY_BYTES, "80000000000");
         sink.add(1, self.rows.take());

@@ -2,7 +2,7 @@
 
 pub mod long_run;
 #[cfg(test)]
-mod long_run_tests;
+pub(crate) mod long_run_tests;
 pub mod pieces;
 mod self_check;
 mod sums;

@@ -12,25 +12,15 @@ use gpuwhy_trace::{LongTrace, Progress, Trace};
 use super::long_run::{Diagnoses, add_up};
 use super::sums::Sums;
 use super::{Replayed, Report, Tables, assemble, self_check};
-use crate::base::intervals::Intervals;
 use crate::collectives::Matched;
 use crate::errors::out_of_memory;
 use crate::index::operators::described_times;
+use crate::index::pieces::Pieces;
 use crate::index::scope::Scope;
 use crate::replay::long_run::LongRun;
 use crate::stats::summary::{self, Summary};
 use crate::steps::Step;
 use crate::steps::pieces::Joined;
-use crate::steps::window::MOST_EVENTS;
-
-/// A report on so many events in memory takes under 1 GB.
-pub const MOST_HELD_EVENTS: usize = 4 * MOST_EVENTS;
-/// Two pieces at a time then take about 300 MB.
-pub const PIECE_EVENTS: usize = MOST_EVENTS;
-/// A piece reaches this part of its length into each neighbour. That must hold three steps.
-const MARGIN_DIVISOR: usize = 8;
-/// Each piece has a copy of all names and stacks, which must not take longer than its events.
-const EVENTS_FOR_EACH_NAME: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -42,11 +32,6 @@ pub enum Failure {
 
 fn require(holds: bool, otherwise: &'static str) -> Result<(), Failure> {
     holds.then_some(()).ok_or(Failure::NeedsWhole(otherwise))
-}
-
-struct Pieces<'a> {
-    long: &'a LongTrace,
-    margin_events: isize,
 }
 
 #[derive(Default)]
@@ -85,55 +70,24 @@ impl Survey {
     }
 }
 
-impl Pieces<'_> {
-    fn with_margins(&self, time: Range<i64>) -> Range<i64> {
-        let from_ns = self.long.time_after(time.start, -self.margin_events).unwrap_or(i64::MIN);
-        from_ns.min(time.start)..self.long.time_after(time.end, self.margin_events).unwrap_or(i64::MAX)
-    }
-
-    fn survey(&self, seams_ns: &[i64], progress: &Progress) -> Result<Survey, Failure> {
-        progress.begin("Finding steps", seams_ns.len() as u64 - 1);
-        let mut shares = seams_ns.windows(2).rev().map(|pair| pair[0]..pair[1]);
-        let read = |share: Range<i64>| io::Result::Ok((self.long.excerpt(&[self.with_margins(share.clone())])?, share));
-        let (mut survey, mut next) = (Survey::default(), shares.next().map(read));
-        while let Some((trace, share)) = next.transpose()? {
-            let added;
-            (added, next) = rayon::join(|| survey.add(&trace, share, self), || shares.next().map(read));
-            added?;
-            progress.advance(1);
-        }
-        Ok(survey)
-    }
-}
-
-fn seams_ns(long: &LongTrace, piece_events: usize) -> Vec<i64> {
-    let count = long.events().div_ceil(piece_events);
-    let inner = (1..count).filter_map(|at| long.time_after(i64::MIN, (long.events() * at / count) as isize));
-    let mut all = Vec::from_iter([i64::MIN].into_iter().chain(inner).chain([i64::MAX]));
-    all.dedup();
-    all
+pub(crate) fn has_sampled_counters(trace: &Trace) -> bool {
+    trace.texts.find(metrics::SM_ACTIVE.name).is_some()
 }
 
 pub fn report(long: &LongTrace, piece_events: usize, progress: &Progress) -> Result<Report, Failure> {
     let outline = long.outline();
-    require(outline.texts.find(metrics::SM_ACTIVE.name).is_none(), "its sampled counters are fitted to all kernels")?;
-    let names = outline.texts.count() + outline.details.len() + outline.call_details.len() + outline.frames.len();
-    let piece_events = piece_events.max((names + outline.captures.len()) * EVENTS_FOR_EACH_NAME);
-    let pieces = Pieces { long, margin_events: (piece_events / MARGIN_DIVISOR) as isize };
-    let seams_ns = seams_ns(long, piece_events);
-    let Survey { steps, summaries, tables, described } = pieces.survey(&seams_ns, progress)?;
+    require(!has_sampled_counters(outline), "its sampled counters are fitted to all kernels")?;
+    let (mut pieces, mut survey) = (Pieces::new(long, piece_events), Survey::default());
+    progress.begin("Finding steps", pieces.shares.len() as u64);
+    let add = |trace: &Trace, share| survey.add(trace, share, &pieces).inspect(|()| progress.advance(1));
+    pieces.for_each(pieces.shares.iter().rev(), add)?;
+    let Survey { steps, summaries, tables, described } = survey;
+    pieces.described = described.into_iter().collect();
     let (mut summary, idle_windows) = (Summary::default(), Scope::whole(outline).idle_windows());
     summaries.into_iter().rev().for_each(|later| summary.add_later(later, &idle_windows));
 
-    // How the run ended shows in its last events. Those that were described tell the operators of all others.
-    let described: Intervals = described.into_iter().collect();
-    let excerpt = |time: Range<i64>| {
-        let mut times =
-            Vec::from_iter(described.as_slice().iter().map(|&(from_ns, to_ns)| from_ns..to_ns).chain([time]));
-        times.sort_by_key(|time| time.start);
-        long.excerpt(&times)
-    };
-    let ending = excerpt(pieces.with_margins(seams_ns[seams_ns.len() - 2]..i64::MAX))?;
+    // How the run ended shows in its last events.
+    let ending = pieces.excerpt(pieces.shares.last().cloned())?;
     let scope = Scope::whole(&ending);
     let is_job = (summary.devices > 1 || summary.trust.unfinished > 0) && Matched::of_trace(&scope).is_some();
     require(!is_job, "its collectives are matched from the first on")?;
@@ -148,7 +102,7 @@ pub fn report(long: &LongTrace, piece_events: usize, progress: &Progress) -> Res
     progress.begin("Analysing", stretches.len() as u64);
     for (place, (stretch, weight)) in stretches.into_iter().enumerate() {
         let (from_ns, to_ns) = stretch.bounds_ns();
-        let trace = excerpt(pieces.with_margins(if place == 0 { i64::MIN } else { from_ns }..to_ns))?;
+        let trace = pieces.excerpt(Some(if place == 0 { i64::MIN } else { from_ns }..to_ns))?;
         run.analyse_in(&Scope::whole(&trace), stretch).inspect(|analysis| all.add(&run, analysis, weight));
         progress.advance(1);
     }

@@ -1,5 +1,6 @@
 //! Time by kernel.
 
+use gpuwhy_trace::Work;
 use gpuwhy_trace::format::{Text, WorkKind};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -22,9 +23,13 @@ pub struct KernelRow {
 
 /// Longest total first.
 pub fn kernels(scope: &Scope) -> Vec<KernelRow> {
+    of_work(scope, scope.work_of_share().copied())
+}
+
+pub fn of_work(scope: &Scope, work: impl Iterator<Item = Work>) -> Vec<KernelRow> {
     let trace = scope.trace;
     let mut by_name: FxHashMap<Text, Vec<i64>> = FxHashMap::default();
-    for work in scope.work_of_share() {
+    for work in work {
         let detail = &trace.details[work.detail];
         if detail.kind == WorkKind::Kernel {
             by_name.entry(detail.name).or_default().push(work.duration_ns);

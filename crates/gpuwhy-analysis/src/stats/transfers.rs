@@ -69,17 +69,33 @@ struct Traffic {
 
 /// With `interval_ns`, one set of rows for each interval of that length, and only those with traffic.
 pub fn transfers(scope: &Scope, interval_ns: Option<i64>) -> Result<Vec<TransferRow>, TooFine> {
-    let trace = scope.trace;
-    let Some(first) = scope.work().next() else { return Ok(Vec::new()) };
+    of_work(scope, scope.trace.work.iter().copied(), interval_ns)
+}
+
+/// `all` is the whole run's work, in order of start.
+pub fn of_work(
+    scope: &Scope,
+    all: impl Iterator<Item = Work> + Clone,
+    interval_ns: Option<i64>,
+) -> Result<Vec<TransferRow>, TooFine> {
+    let (trace, selected) = (scope.trace, all.clone().filter(|work| scope.has_work(work)));
+    let Some(first) = selected.clone().next() else { return Ok(Vec::new()) };
     let (from_ns, to_ns) = scope.bounds_ns();
-    let span = (first.start_ns.max(from_ns), scope.work().map(Work::end_ns).max().unwrap_or(0).min(to_ns));
+    let span = (first.start_ns.max(from_ns), selected.clone().map(|work| work.end_ns()).max().unwrap_or(0).min(to_ns));
     let length_ns = interval_ns.unwrap_or(span.1 - span.0).max(1);
     if (span.1 - span.0) / length_ns > MOST_INTERVALS {
         return Err(TooFine);
     }
     let causes = busy_causes(scope);
     let mut compute = vec![Intervals::default(); trace.devices.len()];
-    for work in trace.work.iter().filter(|work| causes[work.detail.index()] == Cause::Compute) {
+    let copies = Vec::from_iter(selected.filter(|work| trace.details[work.detail].kind == WorkKind::Copy));
+    // Only a kernel beside a copy can hide it, and those are few.
+    let mut ahead = copies.iter().peekable();
+    for work in all.filter(|work| causes[work.detail.index()] == Cause::Compute) {
+        while ahead.next_if(|copy| copy.end_ns() < work.start_ns).is_some() {}
+        if ahead.peek().is_none_or(|copy| copy.start_ns > work.end_ns()) {
+            continue;
+        }
         compute[trace.streams[work.stream].device.index()].push(work.start_ns, work.end_ns());
     }
     let links: Vec<_> = trace.devices.iter().map(link::link_bytes_per_s).collect();
@@ -102,7 +118,7 @@ pub fn transfers(scope: &Scope, interval_ns: Option<i64>) -> Result<Vec<Transfer
             holders.flat_map(|holder| (0..KINDS.len()).map(move |kind| ((0, holder, kind), Traffic::default()))),
         );
     }
-    for work in scope.work().filter(|work| trace.details[work.detail].kind == WorkKind::Copy) {
+    for work in copies {
         let (detail, stream) = (&trace.details[work.detail], &trace.streams[work.stream]);
         let interval_of = |time_ns: i64| (time_ns.clamp(span.0, (span.1 - 1).max(span.0)) - span.0) / length_ns;
         for interval in interval_of(work.start_ns)..=interval_of((work.end_ns() - 1).max(work.start_ns)) {

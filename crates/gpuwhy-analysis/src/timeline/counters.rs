@@ -8,11 +8,11 @@ use gpuwhy_trace::format::{Direction, MemoryKind, Text, WorkKind, metrics};
 use rustc_hash::FxHashMap;
 
 use super::layout::{Draft, GroupKey};
-use super::{Content, Series, TrackKind};
+use super::{Content, Rows, Series, TrackKind};
 use crate::index::scope::Scope;
 
-pub(super) fn tracks(scope: &Scope) -> Vec<Draft> {
-    let mut tracks = [rates(scope), memory(scope), samples(scope)].into_iter().flatten().collect::<Vec<_>>();
+pub(super) fn tracks(scope: &Scope, rows: Rows) -> Vec<Draft> {
+    let mut tracks = [rates(scope, rows), memory(scope), samples(scope)].into_iter().flatten().collect::<Vec<_>>();
     tracks.retain(|Draft { group_key: (process, device), .. }| {
         scope.has_process(*process) && scope.filter.device.zip(*device).is_none_or(|(wanted, is)| wanted == is)
     });
@@ -51,11 +51,11 @@ impl Rate {
     }
 }
 
-fn rates(scope: &Scope) -> Vec<Draft> {
+fn rates(scope: &Scope, rows: Rows) -> Vec<Draft> {
     let trace = scope.trace;
     let is_copy: Vec<bool> = trace.details.iter().map(|detail| detail.kind == WorkKind::Copy).collect();
     let mut rates: BTreeMap<(GroupKey, Direction), Rate> = BTreeMap::new();
-    for copy in trace.work.iter().filter(|work| is_copy[work.detail.index()] && work.duration_ns > 0) {
+    for copy in rows.all_work().filter(|work| is_copy[work.detail.index()] && work.duration_ns > 0) {
         let (detail, stream) = (&trace.details[copy.detail], &trace.streams[copy.stream]);
         let rate = rates.entry(((stream.process, Some(stream.device_number)), detail.direction)).or_default();
         match detail.bytes {

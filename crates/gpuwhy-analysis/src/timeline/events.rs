@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 use ts_rs::TS;
 
+use super::Rows;
 use super::overlay::{InferredSpan, InferredStyle, Overlay};
 use crate::base::labels::work_name;
 use crate::index::kernel_names::KernelNames;
@@ -148,16 +149,18 @@ fn span_paints(trace: &Trace) -> Vec<Paint> {
 }
 
 pub struct Events<'a> {
+    /// For names. Events come from `rows`.
     pub trace: &'a Trace,
+    pub rows: Rows<'a>,
     kernels: Arc<KernelNames>,
     span_paints: Vec<Paint>,
     pub(super) overlay: OnceLock<Overlay>,
 }
 
 impl<'a> Events<'a> {
-    pub fn new(scope: &Scope<'a>) -> Self {
+    pub fn new(scope: &Scope<'a>, rows: Rows<'a>) -> Self {
         let (trace, kernels) = (scope.trace, scope.indexes.kernel_names().clone());
-        Events { trace, kernels, span_paints: span_paints(trace), overlay: OnceLock::new() }
+        Events { trace, rows, kernels, span_paints: span_paints(trace), overlay: OnceLock::new() }
     }
 
     pub(super) fn inferred_spans(&self) -> &[InferredSpan] {
@@ -174,10 +177,8 @@ impl<'a> Events<'a> {
 
     pub fn count(&self, source: Source) -> usize {
         match source {
-            Source::Work => self.trace.work.len(),
-            Source::Call => self.trace.calls.len(),
-            Source::Span => self.trace.spans.len(),
             Source::Inferred => self.inferred_spans().len(),
+            recorded => self.rows.count(recorded),
         }
     }
 
@@ -185,13 +186,24 @@ impl<'a> Events<'a> {
         (event.index as usize) < self.count(event.source)
     }
 
+    /// The same recorded event as that one of `others`, where one of the two is an excerpt of the run.
+    pub(super) fn same_as(&self, others: &Events, event: Event) -> Option<Event> {
+        if std::ptr::eq(self, others) {
+            return Some(event);
+        }
+        let wanted = others.rows.identity(event.source, event.index as usize)?;
+        let mut alike = self.rows.starting_at(event.source, wanted.0);
+        let index = alike.find(|&index| self.rows.identity(event.source, index) == Some(wanted))?;
+        Some(Event { index: index as u32, ..event })
+    }
+
     #[inline]
     pub fn times(&self, event: Event) -> (i64, i64) {
-        let Trace { work, calls, spans, .. } = self.trace;
+        let (rows, index) = (self.rows, event.index as usize);
         match event.source {
-            Source::Work => (work[event.id()].start_ns, work[event.id()].end_ns()),
-            Source::Call => (calls[event.id()].start_ns, calls[event.id()].end_ns()),
-            Source::Span => (spans[event.id()].start_ns, spans[event.id()].end_ns()),
+            Source::Work => (rows.work(index).start_ns, rows.work(index).end_ns()),
+            Source::Call => (rows.call(index).start_ns, rows.call(index).end_ns()),
+            Source::Span => (rows.span(index).start_ns, rows.span(index).end_ns()),
             Source::Inferred => {
                 let inferred_span = &self.inferred_spans()[event.index as usize];
                 (inferred_span.start_ns, inferred_span.end_ns)
@@ -203,9 +215,9 @@ impl<'a> Events<'a> {
     #[inline]
     pub fn style(&self, event: Event) -> usize {
         match event.source {
-            Source::Work => self.trace.work[event.id()].detail.index(),
-            Source::Call => self.trace.calls[event.id()].detail.index(),
-            Source::Span => self.trace.spans[event.id()].detail.index(),
+            Source::Work => self.rows.work(event.index as usize).detail.index(),
+            Source::Call => self.rows.call(event.index as usize).detail.index(),
+            Source::Span => self.rows.span(event.index as usize).detail.index(),
             Source::Inferred => self.inferred_spans()[event.index as usize].style as usize,
         }
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use ts_rs::TS;
 
-use super::{Event, Position, Source, Timeline};
+use super::{Event, Position, Rows, Source, Timeline};
 use crate::findings::{Anchor, Evidence};
 
 #[derive(Debug, PartialEq, Serialize, TS)]
@@ -20,6 +20,14 @@ impl Timeline<'_> {
             Anchor::Work(work) => Event::of(Source::Work, work),
             Anchor::Call(call) => Event::of(Source::Call, call),
         });
+        // A report that was made from pieces of the run knows no event's number.
+        let at_an_edge = || {
+            let edges = [Source::Work, Source::Call].map(|it| [(it, evidence.start_ns), (it, evidence.end_ns)]);
+            edges.into_iter().flatten().find_map(|(source, time_ns)| {
+                Some(Event { source, index: self.events.rows.starting_at(source, time_ns).next()? as u32 })
+            })
+        };
+        let event = event.or_else(|| matches!(self.events.rows, Rows::Packed(_)).then(at_an_edge)?);
         Instance { from_ns: evidence.start_ns, to_ns: evidence.end_ns, near: event.and_then(|event| self.place(event)) }
     }
 }

@@ -1,10 +1,13 @@
 //! GPU time by the stack of its launch.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use gpuwhy_trace::Id;
+use gpuwhy_trace::Work;
+use indexmap::IndexSet;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 use ts_rs::TS;
 
@@ -56,35 +59,60 @@ impl Sum {
     }
 }
 
-/// By stack and style.
-fn sums(scope: &Scope, stacks: &Stacks) -> FxHashMap<(Trail, usize), Sum> {
-    let work = &scope.trace.work;
+/// By trail and style. The work in those rows has the numbers from `first` on.
+fn sums(scope: &Scope, stacks: &Stacks, rows: Range<usize>, first: usize) -> FxHashMap<(Trail, usize), Sum> {
+    let work = &scope.trace.work.as_slice()[rows];
     let part_size = work.len().div_ceil(rayon::current_num_threads()).max(1);
-    let of_part = |first: usize| {
+    let of_part = |(part, work): (usize, &[Work])| {
         let mut sums: FxHashMap<_, Sum> = FxHashMap::default();
-        for index in first..work.len().min(first + part_size) {
-            let work = &work[Id::new(index)];
-            if scope.has_work(work) {
-                let one = Sum { total_ns: work.duration_ns, count: 1, longest: (work.duration_ns, index as u32) };
-                sums.entry((stacks.of_work(work), work.detail.index())).or_default().add(one);
-            }
+        for (work, index) in work.iter().zip(first + part * part_size..).filter(|(work, _)| scope.has_work(work)) {
+            let one = Sum { total_ns: work.duration_ns, count: 1, longest: (work.duration_ns, index as u32) };
+            sums.entry((stacks.of_work(work), work.detail.index())).or_default().add(one);
         }
         sums
     };
-    (0..work.len()).into_par_iter().step_by(part_size).map(of_part).reduce(FxHashMap::default, |mut all, part| {
+    work.par_chunks(part_size).enumerate().map(of_part).reduce(FxHashMap::default, |mut all, part| {
         part.into_iter().for_each(|(key, sum)| all.entry(key).or_default().add(sum));
         all
     })
 }
 
+/// The GPU's time by whole stack and style, from which a flame graph of any kinds of frame is made.
+#[derive(Default)]
+pub struct Leaves {
+    frames: IndexSet<Frame<'static>, FxBuildHasher>,
+    stacks: IndexSet<Vec<u32>, FxBuildHasher>,
+    sums: BTreeMap<(usize, usize), Sum>,
+}
+
+impl Leaves {
+    pub fn of(scope: &Scope, stacks: &Stacks) -> Self {
+        let mut leaves = Leaves::default();
+        leaves.add(scope, stacks, 0..scope.trace.work.len(), 0);
+        leaves
+    }
+
+    /// The work in those rows has the numbers from `first` on in the whole run.
+    pub(super) fn add(&mut self, scope: &Scope, stacks: &Stacks, rows: Range<usize>, first: usize) {
+        let mut known = FxHashMap::default();
+        for ((trail, style), sum) in sums(scope, stacks, rows, first) {
+            let stack = *known.entry(trail).or_insert_with(|| {
+                let number = |frame: Frame| self.frames.insert_full(frame.into_owned()).0 as u32;
+                self.stacks.insert_full(stacks.frames(trail).into_iter().map(number).collect()).0
+            });
+            self.sums.entry((stack, style)).or_default().add(sum);
+        }
+    }
+}
+
 /// Work is a leaf under its stack's ranges, and its frames of the given kinds.
-pub fn flame<'a>(scope: &Scope, events: &'a Events, stacks: &Stacks<'a>, kinds: &[Kind]) -> Flame<'a> {
-    let sums = sums(scope, stacks);
+pub fn flame<'a>(events: &'a Events, leaves: &'a Leaves, kinds: &[Kind]) -> Flame<'a> {
+    let sums = &leaves.sums;
     let mut nodes: Vec<Node> = Vec::new();
     let mut numbers = FxHashMap::default();
     let mut with_code_ns = 0i64;
-    for (&(trail, style), sum) in &sums {
-        let frames = stacks.frames(trail);
+    for (&(stack, style), sum) in sums {
+        let frames = Vec::from_iter(leaves.stacks[stack].iter().map(|&frame| &leaves.frames[frame as usize]));
         if frames.iter().any(|frame| matches!(frame.kind, Kind::Code | Kind::Library)) {
             with_code_ns = with_code_ns.saturating_add(sum.total_ns);
         }
@@ -92,8 +120,11 @@ pub fn flame<'a>(scope: &Scope, events: &'a Events, stacks: &Stacks<'a>, kinds: 
         let leaf = Frame { kind: Kind::Work, label, paint, path: None };
         let (example_ns, example) = (sum.longest.0, Event { source: Source::Work, index: sum.longest.1 });
         let mut parent = None;
-        for frame in
-            frames.into_iter().filter(|frame| frame.kind == Kind::Range || kinds.contains(&frame.kind)).chain([leaf])
+        for frame in frames
+            .into_iter()
+            .filter(|frame| frame.kind == Kind::Range || kinds.contains(&frame.kind))
+            .cloned()
+            .chain([leaf])
         {
             let number = *numbers.entry((parent, frame.clone())).or_insert_with(|| {
                 nodes.push(Node { parent, frame, total_ns: 0, count: 0, example, example_ns });

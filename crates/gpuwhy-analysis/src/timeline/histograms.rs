@@ -8,7 +8,7 @@ use ts_rs::TS;
 use crate::index::scope::Scope;
 use crate::names::Explanation;
 use crate::stats::kernels::{self, KernelRow};
-use crate::timeline::{Event, Paint, Source};
+use crate::timeline::{Event, Paint, Rows, Source};
 
 const BINS: usize = 32;
 
@@ -36,24 +36,26 @@ fn edges_ns(min_ns: i64, max_ns: i64) -> Vec<i64> {
 }
 
 /// Longest total first.
-pub fn kernel_spreads(scope: &Scope) -> Vec<KernelSpread> {
+pub fn kernel_spreads(scope: &Scope, rows: Rows) -> Vec<KernelSpread> {
     let trace = scope.trace;
     let spread = |row: KernelRow| {
         let edges_ns = edges_ns(row.durations.min_ns, row.durations.max_ns);
         let (paint, explanation) = (Paint::of_family(row.family), scope.indexes.kernel_names().explain(&row.name));
         KernelSpread { counts: vec![0; edges_ns.len() - 1], edges_ns, longest: None, paint, explanation, row }
     };
-    let mut spreads: Vec<_> = kernels::kernels(scope).into_iter().map(spread).collect();
+    let selected = rows.all_work().enumerate().filter(|(_, work)| scope.has_work(work));
+    let mut spreads: Vec<_> =
+        kernels::of_work(scope, selected.clone().map(|(_, work)| work)).into_iter().map(spread).collect();
     let numbers: FxHashMap<&str, usize> = spreads.iter().enumerate().map(|(n, it)| (it.row.name.as_str(), n)).collect();
     let spread_of: Vec<Option<usize>> = (trace.details.iter())
         .map(|detail| numbers.get(&trace.texts[detail.name]).copied().filter(|_| detail.kind == WorkKind::Kernel))
         .collect();
-    for (id, work) in trace.work.with_ids().filter(|(_, work)| scope.has_work(work)) {
+    for (index, work) in selected {
         let Some(spread) = spread_of[work.detail.index()].map(|number| &mut spreads[number]) else { continue };
         let inner_edges = &spread.edges_ns[1..spread.counts.len()];
         spread.counts[inner_edges.partition_point(|&edge| edge <= work.duration_ns)] += 1;
         if work.duration_ns == spread.row.durations.max_ns {
-            spread.longest.get_or_insert(Event::of(Source::Work, id));
+            spread.longest.get_or_insert(Event { source: Source::Work, index: index as u32 });
         }
     }
     spreads

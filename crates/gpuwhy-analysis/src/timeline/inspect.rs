@@ -5,6 +5,7 @@ use gpuwhy_trace::{Call, Id, Span, Stream, Work};
 use serde::Serialize;
 use ts_rs::TS;
 
+use super::overlay::Overlay;
 use super::{Event, Paint, Position, Source, Timeline, span_label};
 use crate::base::units;
 use crate::index::operators::module_name;
@@ -74,34 +75,48 @@ impl Findings {
     }
 }
 
-/// The work or the call whose stack is the event's.
-fn stack_holder(timeline: &Timeline, event: Event) -> Option<Event> {
+/// The event itself or, for an inferred one, the recorded event that it is about.
+pub fn subject(timeline: &Timeline, event: Event) -> Option<Event> {
     match event.source {
         _ if !timeline.events.has(event) => None,
-        Source::Work => timeline.events.trace.work[event.id()].call.and(Some(event)),
-        Source::Call => Some(event),
-        Source::Inferred => stack_holder(timeline, timeline.events.inferred_spans()[event.index as usize].subject?),
-        Source::Span => None,
+        Source::Inferred => timeline.events.inferred_spans()[event.index as usize].subject,
+        _ => Some(event),
     }
 }
 
-pub fn trail(timeline: &Timeline, stacks: &Stacks, event: Event) -> Option<Trail> {
-    stack_holder(timeline, event).map(|holder| match holder.source {
-        Source::Work => stacks.of_work(&timeline.events.trace.work[holder.id()]),
+/// The work or the call of `near` whose stack is the event's.
+fn stack_holder(timeline: &Timeline, near: &Timeline, event: Event) -> Option<Event> {
+    let holder = near.events.same_as(&timeline.events, subject(timeline, event)?)?;
+    match holder.source {
+        Source::Work => near.events.trace.work[holder.id()].call.and(Some(holder)),
+        Source::Call => Some(holder),
+        Source::Span | Source::Inferred => None,
+    }
+}
+
+/// The stacks are those of `near`; see [`inspect`].
+pub fn trail(timeline: &Timeline, near: &Timeline, stacks: &Stacks, event: Event) -> Option<Trail> {
+    stack_holder(timeline, near, event).map(|holder| match holder.source {
+        Source::Work => stacks.of_work(&near.events.trace.work[holder.id()]),
         _ => stacks.of_call(holder.id()),
     })
 }
 
-pub fn inspect<'a>(timeline: &'a Timeline, event: Event) -> Option<Inspection<'a>> {
+/// `near` holds the event's [`subject`] with its links: it is the same timeline, or that of an excerpt.
+pub fn inspect<'a>(timeline: &'a Timeline, near: &Timeline, event: Event) -> Option<Inspection<'a>> {
     let (events, place) = (&timeline.events, timeline.place(event)?);
     let (source, style) = (event.source, events.style(event));
-    let mut found = Findings::default();
+    let (mut found, own) = (Findings::default(), || near.events.same_as(events, event));
     let kind = match source {
-        Source::Work => work(timeline, event.id(), &mut found),
-        Source::Call => call(timeline, event.id(), &mut found),
-        Source::Span => span(timeline, &events.trace.spans[event.id()], &mut found),
+        Source::Work => work(near, own()?.id(), &mut found),
+        Source::Call => call(near, own()?.id(), &mut found),
+        Source::Span => span(near, &near.events.trace.spans[own()?.id()], &mut found),
         Source::Inferred => inferred_span(timeline, event, &mut found),
     };
+    if source != Source::Inferred {
+        found.links.retain_mut(|(_, other)| events.same_as(&near.events, *other).map(|same| *other = same).is_some());
+    }
+    events.overlay.get().inspect(|overlay| add_analysis(overlay, event, &mut found));
     found.fact("Critical path", events.is_on_critical_path(event).then_some("on it"));
     let link = |(relation, other): (Relation, Event)| {
         Some(Link { relation, place: timeline.place(other)?, label: events.label(other.source, events.style(other)) })
@@ -115,7 +130,7 @@ pub fn inspect<'a>(timeline: &'a Timeline, event: Event) -> Option<Inspection<'a
         facts: found.facts,
         explanation: (source == Source::Work).then(|| events.explanation(style)).flatten(),
         links: found.links.into_iter().filter_map(link).collect(),
-        has_stack: stack_holder(timeline, event).is_some(),
+        has_stack: stack_holder(timeline, near, event).is_some(),
     })
 }
 
@@ -133,13 +148,22 @@ fn work(timeline: &Timeline, id: Id<Work>, found: &mut Findings) -> &'static str
     found.fact("Graph node", detail.graph_node);
     found.fact("Arguments", trace.texts.get(detail.args));
     found.links.extend(work.call.map(|call| (Relation::LaunchedBy, Event::of(Source::Call, call))));
-    if let Some((bound, blocker)) = timeline.events.overlay.get().and_then(|overlay| overlay.hold_on(id)) {
+    detail.kind.as_str()
+}
+
+/// The analysis also infers waits from their times, but it covers only a part of the trace.
+fn add_analysis(overlay: &Overlay, event: Event, found: &mut Findings) {
+    if let Some((bound, blocker)) = overlay.hold_on(event.id()).filter(|_| event.source == Source::Work) {
         found.fact("Started after", Some(what_held(bound)));
         // The work before it on its own stream needs no arrow.
         let blocker = blocker.filter(|_| bound != Bound::Stream);
         found.links.extend(blocker.map(|work| (Relation::HeldBy, Event::of(Source::Work, work))));
     }
-    detail.kind.as_str()
+    if let Some(work) = overlay.awaited_by(event.id()).filter(|_| event.source == Source::Call) {
+        found.links.retain(|(relation, _)| *relation != Relation::WaitsFor);
+        let place = found.links.partition_point(|(relation, _)| *relation == Relation::Launches);
+        found.links.insert(place, (Relation::WaitsFor, Event::of(Source::Work, work)));
+    }
 }
 
 fn what_held(bound: Bound) -> &'static str {
@@ -233,11 +257,7 @@ fn call(timeline: &Timeline, id: Id<Call>, found: &mut Findings) -> &'static str
 
     let sync = trace.sync_of(id);
     found.fact("Stream", sync.and_then(|it| it.stream).or(detail.stream).map(|it| trace.streams[it].number));
-    // The analysis also infers waits from their times, but it covers only a part of the trace.
-    let inferred = timeline.events.overlay.get().and_then(|overlay| overlay.awaited_by(id));
-    let is_own = |work: &Id<Work>| trace.work[*work].call == Some(id);
-    let cause = inferred.filter(|work| !is_own(work)).or_else(|| awaited(timeline, id));
-    found.links.extend(cause.map(|work| (Relation::WaitsFor, Event::of(Source::Work, work))));
+    found.links.extend(awaited(timeline, id).map(|work| (Relation::WaitsFor, Event::of(Source::Work, work))));
     found.links.extend(sync.and_then(|it| it.record).map(|it| (Relation::RecordedBy, Event::of(Source::Call, it))));
     "API call"
 }

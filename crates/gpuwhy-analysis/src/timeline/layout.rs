@@ -8,7 +8,7 @@ use gpuwhy_trace::{Id, Process, Stream, Thread, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lane::Stacker;
-use super::{Content, Events, Group, Inferred, Source, Timeline, Track, TrackKind, counters};
+use super::{Content, Events, Group, Inferred, Rows, Source, Timeline, Track, TrackKind, counters};
 use crate::index::enclosing_ranges;
 use crate::index::operators::module_name;
 use crate::index::scope::Scope;
@@ -28,13 +28,18 @@ pub(super) struct Draft {
     pub stream: Option<Id<Stream>>,
 }
 
-pub(super) fn lay_out<'a>(scope: &Scope<'a>) -> Timeline<'a> {
+pub(super) fn lay_out<'a>(scope: &Scope<'a>, rows: Rows<'a>) -> Timeline<'a> {
     let trace = scope.trace;
     let (from_ns, to_ns) = scope.bounds_ns();
     let last_ns = trace.processes.iter().map(|process| process.last_seen_ns).max().unwrap_or(0);
     let ((work, calls), (spans, (counters, events))) = rayon::join(
-        || rayon::join(|| work_tracks(scope), || call_tracks(scope)),
-        || rayon::join(|| span_tracks(scope), || rayon::join(|| counters::tracks(scope), || Events::new(scope))),
+        || rayon::join(|| work_tracks(scope, rows), || call_tracks(scope, rows)),
+        || {
+            rayon::join(
+                || span_tracks(scope, rows),
+                || rayon::join(|| counters::tracks(scope, rows), || Events::new(scope, rows)),
+            )
+        },
     );
     let mut drafts: Vec<Draft> = [work, calls, spans, counters].into_iter().flatten().collect();
     drafts.extend(gap_tracks(trace, &drafts));
@@ -139,7 +144,7 @@ fn content(source: Source, stacker: Stacker) -> Option<Content> {
     Some(stacker.finish()).filter(|lanes| !lanes.is_empty()).map(|lanes| Content::Events(source, lanes))
 }
 
-fn work_tracks(scope: &Scope) -> Vec<Draft> {
+fn work_tracks(scope: &Scope, rows: Rows) -> Vec<Draft> {
     let trace = scope.trace;
     let channel_of: Vec<Option<u32>> = (trace.details.iter())
         .map(|it| it.channel.filter(|_| it.kind == WorkKind::Copy && it.channel_kind == ChannelKind::AsyncCopy))
@@ -147,7 +152,7 @@ fn work_tracks(scope: &Scope) -> Vec<Draft> {
     let mut streams = stackers(trace.streams.len());
     let mut channels: BTreeMap<(GroupKey, u32), Stacker> = BTreeMap::new();
     let group_key = |stream: &Stream| (stream.process, Some(stream.device_number));
-    for (index, work) in trace.work.iter().enumerate() {
+    for (index, work) in rows.all_work().enumerate() {
         let times = (work.start_ns, work.end_ns());
         if scope.has_stream(work.stream) && is_shown(scope, times) {
             streams[work.stream.index()].push(index as u32, times);
@@ -219,10 +224,11 @@ fn shown_threads(scope: &Scope) -> Vec<bool> {
     scope.trace.threads.iter().map(|thread| scope.has_process(thread.process)).collect()
 }
 
-fn call_tracks(scope: &Scope) -> Vec<Draft> {
+fn call_tracks(scope: &Scope, rows: Rows) -> Vec<Draft> {
     let (trace, shown) = (scope.trace, shown_threads(scope));
     let mut threads = stackers(trace.threads.len());
-    for (index, call) in trace.calls.iter().enumerate() {
+    for index in 0..rows.count(Source::Call) {
+        let call = rows.call(index);
         let times = (call.start_ns, call.end_ns());
         if shown[call.thread.index()] && is_shown(scope, times) {
             threads[call.thread.index()].push(index as u32, times);
@@ -234,7 +240,7 @@ fn call_tracks(scope: &Scope) -> Vec<Draft> {
     threads.into_iter().enumerate().filter_map(track).collect()
 }
 
-fn span_tracks(scope: &Scope) -> Vec<Draft> {
+fn span_tracks(scope: &Scope, rows: Rows) -> Vec<Draft> {
     let (trace, shown) = (scope.trace, shown_threads(scope));
     let sort_of: Vec<(TrackKind, &str, Text)> = (trace.span_details.iter())
         .map(|detail| match detail.kind {
@@ -256,7 +262,8 @@ fn span_tracks(scope: &Scope) -> Vec<Draft> {
     };
     let number_of: Vec<u32> = sort_of.iter().map(number).collect();
     let mut tracks: FxHashMap<(Id<Thread>, u32), (usize, Stacker)> = FxHashMap::default();
-    for (index, span) in trace.spans.iter().enumerate() {
+    for index in 0..rows.count(Source::Span) {
+        let span = rows.span(index);
         let (times, detail) = ((span.start_ns, span.end_ns()), span.detail.index());
         if shown[span.thread.index()] && is_shown(scope, times) {
             let track = tracks.entry((span.thread, number_of[detail])).or_insert_with(|| (detail, Stacker::default()));

@@ -10,7 +10,11 @@ pub mod histograms;
 pub mod inspect;
 mod lane;
 mod layout;
+pub mod long;
+#[cfg(test)]
+mod long_tests;
 mod overlay;
+mod rows;
 pub mod search;
 pub mod selection;
 mod series;
@@ -28,6 +32,7 @@ pub(crate) use events::span_label;
 pub use events::{Event, Events, Paint, Source};
 pub use evidence::Instance;
 pub use lane::{Block, Lane};
+pub use rows::Rows;
 pub use series::{Reading, Series};
 
 use crate::index::scope::Scope;
@@ -151,7 +156,12 @@ impl<'a> Timeline<'a> {
     /// `--rank` and `--device` choose the tracks, `--from` and `--to` the time. `--range` hides nothing, since what
     /// surrounds a range often explains it.
     pub fn new(scope: &Scope<'a>) -> Self {
-        layout::lay_out(scope)
+        Self::of_rows(scope, Rows::Held(scope.trace))
+    }
+
+    /// The scope has the names, the readings and the allocations.
+    pub fn of_rows(scope: &Scope<'a>, rows: Rows<'a>) -> Self {
+        layout::lay_out(scope, rows)
     }
 
     pub fn blocks(&self, source: Source, lane: &Lane, window: Window) -> Vec<Block> {

@@ -145,7 +145,9 @@ fn note_waits(analysis: &Analysis, overlay: &mut Overlay) {
     let graph = &analysis.graph;
     let id = |work: Index| graph.work[work as usize].id;
     let waits = graph.calls.iter().enumerate();
-    overlay.awaited = waits.filter_map(|(at, call)| Some((graph.call_id(at as Index), id(call.awaited?)))).collect();
+    let waits = waits.filter_map(|(at, call)| Some((graph.call_id(at as Index), id(call.awaited?))));
+    // A copy that blocks waits for its own work, which is shown as what it launched.
+    overlay.awaited = waits.filter(|&(call, work)| graph.trace.work[work].call != Some(call)).collect();
     // Work with no launch in the graph is bound by its launch only for want of anything better.
     let holds = graph.work.iter().filter(|work| work.call.is_some());
     overlay.held = holds.map(|work| (work.id, work.bound, work.blocker.map(id))).collect();
@@ -159,7 +161,7 @@ impl Timeline<'_> {
 
     /// Fills the tracks that wait for the analysis. Only the first call has any effect.
     pub fn add_analysis(&self, analysis: &Analysis) {
-        let (trace, mut overlay) = (self.events.trace, Overlay::default());
+        let (trace, mut overlay) = (analysis.graph.trace, Overlay::default());
         let mut builder = Builder { events: &self.events, styles: Vec::new(), numbers: FxHashMap::default() };
         let mut lists = BTreeMap::from([(Inferred::Steps, builder.steps(analysis))]);
         analysis.for_each_gap(|gap| {

@@ -48,7 +48,14 @@ pub struct Frame<'a> {
     /// The whole path of its source file, or else of its module.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[ts(optional)]
-    pub path: Option<&'a str>,
+    pub path: Option<Cow<'a, str>>,
+}
+
+impl Frame<'_> {
+    pub(super) fn into_owned(self) -> Frame<'static> {
+        let (label, path) = (self.label.into_owned().into(), self.path.map(|path| path.into_owned().into()));
+        Frame { kind: self.kind, label, paint: self.paint, path }
+    }
 }
 
 /// Stands for a whole stack, and is cheap to compare.
@@ -100,7 +107,7 @@ fn span_frame<'a>(events: &Events<'a>, id: Id<SpanDetail>) -> Option<Frame<'a>> 
         SpanKind::Mark | SpanKind::Overhead | SpanKind::Unknown => return None,
     };
     let label = without_step_number(span_label(trace, detail)).into();
-    let path = (detail.kind == SpanKind::PythonFrame).then(|| &trace.texts[detail.name]);
+    let path = (detail.kind == SpanKind::PythonFrame).then(|| trace.texts[detail.name].into());
     Some(Frame { kind, label, paint: events.paint(Source::Span, id.index()), path })
 }
 
@@ -114,7 +121,12 @@ fn code_frame<'a>(frame: &StackFrame<'a>) -> Frame<'a> {
         (Some(file), None) => format!("{file} {}", frame.name),
         (None, _) => frame.name.clone(),
     };
-    Frame { kind, label: label.into(), paint: Paint::Named(paint), path: frame.location.file.or(frame.module) }
+    Frame {
+        kind,
+        label: label.into(),
+        paint: Paint::Named(paint),
+        path: frame.location.file.or(frame.module).map(Cow::from),
+    }
 }
 
 fn captured_frame<'a>(trace: &'a Trace, frame: &gpuwhy_trace::Frame) -> Frame<'a> {

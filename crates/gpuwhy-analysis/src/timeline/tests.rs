@@ -114,9 +114,9 @@ fn a_gpu_comes_before_its_host_and_ranges_nest_downwards() {
         GPU 0/Stream 1/1, GPU 0/Stream 2/1, GPU 0/Copy channel 4/1, GPU 0/Rate to device/0, \
         GPU 0/Allocations/0, GPU 0/power/0, Host/Ranges/2, Host/Operators/1, Host/API calls/1";
     assert_eq!(timeline.tracks.iter().map(describe).collect::<Vec<_>>().join(", "), expected);
-    assert_eq!(inspect(&timeline, event("span-0")).unwrap().paint, Paint::Rgb(0x11_2233));
+    assert_eq!(inspect(&timeline, &timeline, event("span-0")).unwrap().paint, Paint::Rgb(0x11_2233));
     assert_eq!((timeline.count_events(0, 1000), timeline.count_events(930, 960)), (15, 2));
-    assert!(inspect(&timeline, event("work-3")).is_none());
+    assert!(inspect(&timeline, &timeline, event("work-3")).is_none());
 
     let late = Timeline::new(&Scope::new(&trace, Filter { from_ns: Some(405), ..Filter::default() }).unwrap());
     assert_eq!((late.from_ns, late.work_extent_ns(), late.place(event("work-0"))), (405, Some((500, 900)), None));
@@ -165,7 +165,7 @@ fn links_join_launches_to_work_and_waits_to_their_cause() {
         // Its stream had finished already.
         ("call-7", vec![]),
     ] {
-        let links = inspect(&timeline, event(from)).unwrap().links;
+        let links = inspect(&timeline, &timeline, event(from)).unwrap().links;
         let expected: Vec<_> = expected.into_iter().map(|(relation, to)| (relation, event(to))).collect();
         assert_eq!(links.iter().map(|link| (link.relation, link.place.event)).collect::<Vec<_>>(), expected, "{from}");
     }
@@ -230,12 +230,13 @@ fn a_selection_counts_only_its_own_time_and_each_copy_once() {
 fn the_flame_graph_puts_work_under_the_stack_of_its_launch() {
     let trace = trace();
     let scope = Scope::whole(&trace);
-    let events = Events::new(&scope);
+    let events = Events::new(&scope, Rows::Held(&trace));
     let stacks = Stacks::new(&scope, &events);
     let labels: Vec<_> = stacks.frames(stacks.of_call(Id::new(0))).into_iter().map(|frame| frame.label).collect();
     assert_eq!(labels, ["Step", "mm"]);
+    let leaves = flame::Leaves::of(&scope, &stacks);
     let outline = |kinds| {
-        let nodes = flame::flame(&scope, &events, &stacks, kinds).nodes;
+        let nodes = flame::flame(&events, &leaves, kinds).nodes;
         let parent = |node: &flame::Node| node.parent.map_or("", |parent| &nodes[parent].frame.label);
         nodes
             .iter()
@@ -293,7 +294,7 @@ fn a_stack_merges_spans_with_recorded_code_and_a_graph_s_node_has_its_capture_s(
     let timeline = Timeline::new(&scope);
     let stacks = Stacks::new(&scope, &timeline.events);
     let stack = |of| {
-        let frames = stacks.frames(inspect::trail(&timeline, &stacks, event(of)).unwrap());
+        let frames = stacks.frames(inspect::trail(&timeline, &timeline, &stacks, event(of)).unwrap());
         frames.iter().map(|frame| format!("{:?} {}", frame.kind, frame.label)).collect::<Vec<_>>().join(", ")
     };
     assert_eq!(stack("work-0"), "Range step, Code train.py:35 train, Library functional.py:7 linear, Operator mm");
@@ -301,7 +302,8 @@ fn a_stack_merges_spans_with_recorded_code_and_a_graph_s_node_has_its_capture_s(
     assert_eq!(stack("work-2"), "Range step, Range model, Code train.py:12 capture");
     assert_eq!(stack("call-2"), "Range step, Code train.py:35 train");
 
-    let flame = flame::flame(&scope, &timeline.events, &stacks, &[Kind::Code]);
+    let leaves = flame::Leaves::of(&scope, &stacks);
+    let flame = flame::flame(&timeline.events, &leaves, &[Kind::Code]);
     assert_eq!((flame.total_ns, flame.with_code_ns), (14, 10));
     let boxes = flame.nodes.iter().filter(|node| node.frame.kind != Kind::Work);
     let boxes: Vec<_> = boxes.map(|node| (&*node.frame.label, node.total_ns)).collect();
@@ -310,7 +312,8 @@ fn a_stack_merges_spans_with_recorded_code_and_a_graph_s_node_has_its_capture_s(
 
 #[test]
 fn a_histogram_puts_each_launch_between_its_edges() {
-    let spreads = histograms::kernel_spreads(&Scope::whole(&trace()));
+    let trace = trace();
+    let spreads = histograms::kernel_spreads(&Scope::whole(&trace), Rows::Held(&trace));
     let [gemm] = &spreads[..] else { panic!("copies have no histogram: {spreads:?}") };
     let filled: Vec<_> = gemm.edges_ns.windows(2).zip(&gemm.counts).filter(|(_, count)| **count > 0).collect();
     assert_eq!(filled, [(&[100, 104][..], &1), (&[383, 401][..], &1)]);
@@ -329,7 +332,8 @@ fn the_flame_graph_and_a_selection_keep_namesakes_apart() {
     let scope = Scope::whole(&trace);
     let timeline = Timeline::new(&scope);
     let expected = [("scale [double]", 30), ("scale [float]", 10)];
-    let flame = flame::flame(&scope, &timeline.events, &Stacks::new(&scope, &timeline.events), &[]);
+    let leaves = flame::Leaves::of(&scope, &Stacks::new(&scope, &timeline.events));
+    let flame = flame::flame(&timeline.events, &leaves, &[]);
     assert_eq!(Vec::from_iter(flame.nodes.iter().map(|node| (&*node.frame.label, node.total_ns))), expected);
     let selected =
         selection::statistics(&timeline, &Vec::from_iter(0..timeline.tracks.len()), Window::exact(0, 40), false);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use gpuwhy_analysis::base::units;
+use gpuwhy_engine::Clocks;
 
 use crate::input::Input;
 use crate::viewer::{View, browser, server, standalone};
@@ -50,8 +51,10 @@ pub fn run(args: &Args) -> Result<()> {
     let ((cut, lacks_source, is_filtered), bytes) = output::write_file(path, &inputs, args.force, |out| {
         progress::with_bar(|progress| {
             let session = args.input.session(progress)?;
-            let view =
-                View::open(if args.with_source { session } else { session.without_source() }, &args.before, progress)?;
+            let session = if args.with_source { session } else { session.without_source() };
+            // The file has every page, and some need the whole run.
+            session.trace(Clocks::Aligned)?;
+            let view = View::open(session, &args.before, progress)?;
             progress.begin("Analysing", 0);
             let filter = view.session.filter();
             let is_filtered = filter.from_ns.or(filter.to_ns).is_some() || filter.rank.or(filter.device).is_some();

@@ -47,7 +47,8 @@ pub fn ranks(view: &View) -> Result<Option<Ranks<'_>>> {
     }
     let job = view.session.job()?;
     // The heat map leads to the timeline, so it needs that one's times where they are not the recorded ones.
-    let on_timeline = (view.trace.diagnosed(CLOCKS_ALIGNED) > 0).then(|| view.trace.job()).transpose()?;
+    let on_timeline =
+        (view.trace.diagnosed(CLOCKS_ALIGNED) > 0).then(|| anyhow::Ok(view.whole()?.job()?)).transpose()?;
     Ok(Some(Ranks {
         verdict: job.overview().verdict,
         warnings: &job.warnings,

@@ -94,8 +94,8 @@ pub fn kernel_profiles<'a>(scope: &Scope<'a>) -> KernelProfiles<'a> {
 }
 
 /// The gauges cover the time that the report analysed, since an idle start-up would pull every mean down.
-pub fn metrics(view: &View) -> Metrics {
-    let (scope, analysed) = (view.scope, &view.diagnosis().report.diagnosis);
+pub fn metrics(view: &View) -> anyhow::Result<Metrics> {
+    let (scope, analysed) = (view.scope, &view.diagnosis()?.report.diagnosis);
     let window = analysed.start_ns.zip(analysed.end_ns).filter(|_| !scope.filter.has_instances());
     let steady = window.map(|(from_ns, to_ns)| summary::summary(&scope.between(from_ns, to_ns)));
     let steady = steady.filter(|rows| !rows.is_empty());
@@ -109,11 +109,11 @@ pub fn metrics(view: &View) -> Metrics {
         Gauge { gpu, metric: row.metric.clone(), samples: row.samples, shown }
     };
     let (kernels, ranges) = (attribution::by_kernel(scope), attribution::by_range(scope));
-    Metrics {
+    Ok(Metrics {
         gauges: rows.iter().map(gauge).collect(),
         window,
         kernels: kernels.rows,
         ranges: ranges.rows,
         warnings: kernels.warnings,
-    }
+    })
 }

@@ -1,5 +1,6 @@
 //! What the timing analysis gives the page: the overview's figures, and each finding's evidence.
 
+use anyhow::{Context, Result};
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::ranks::runs_of;
 use gpuwhy_analysis::replay::path::PathRow;
@@ -7,9 +8,11 @@ use gpuwhy_analysis::replay::{Analysis, Cause};
 use gpuwhy_analysis::report::{self, Report};
 use gpuwhy_analysis::stats::transfers::{self, TransferRow};
 use gpuwhy_analysis::timeline::{Instance, Paint, Timeline};
+use gpuwhy_engine::long_recording::{self, UNREADABLE};
 use serde::Serialize;
 use ts_rs::TS;
 
+use super::View;
 use super::steps::{self, StepList};
 use crate::render::{self, errors};
 
@@ -54,20 +57,31 @@ fn style(cause: Cause) -> CauseStyle {
     CauseStyle { label: cause.label(), paint: Paint::of_cause(cause) }
 }
 
-/// Fills the timeline's tracks for the analysis too.
-pub fn diagnose(scope: &Scope, timeline: &Timeline) -> Diagnosis {
-    let analysis = Analysis::new(scope);
-    let analysis = analysis.as_ref();
-    let overlay = || {
-        analysis.inspect(|analysis| timeline.add_analysis(analysis));
-        analysis.map(|analysis| (analysis.critical_path(), steps::list(analysis))).unwrap_or_default()
+/// Fills the timeline's tracks for the analysis, and gives the critical path, the steps and where those end.
+fn overlay(timeline: &Timeline, analysis: Option<&Analysis>) -> (Vec<PathRow>, StepList, Option<i64>) {
+    analysis.inspect(|analysis| timeline.add_analysis(analysis));
+    analysis.map(|it| (it.critical_path(), steps::list(it), it.stopped_ns())).unwrap_or_default()
+}
+
+pub fn diagnose(view: &View) -> Result<Diagnosis> {
+    let (scope, timeline) = (view.scope, &view.timeline);
+    let (report, (path, step_list, stopped_ns)) = match view.long {
+        Some(long) => {
+            let of_beginning = |trace| overlay(timeline, Analysis::new(&Scope::whole(&trace)).as_ref());
+            let shown = long.beginning().map(of_beginning).context(UNREADABLE)?;
+            (long_recording::report(long)?, shown)
+        }
+        None => {
+            let analysis = Analysis::new(scope);
+            rayon::join(|| report::report_with(scope, || analysis.as_ref()), || overlay(timeline, analysis.as_ref()))
+        }
     };
-    let (report, (path, step_list)) = rayon::join(|| report::report_with(scope, || analysis), overlay);
     let found = &report.diagnosis;
     // The same stretch as the report's own tables.
     let steady = found.start_ns.zip(found.end_ns).filter(|_| found.iterations().is_some());
     let steady = steady.map(|(start_ns, end_ns)| scope.between(start_ns, end_ns));
-    let mut transfers = transfers::transfers(steady.as_ref().unwrap_or(scope), None).unwrap_or_default();
+    let mut transfers =
+        transfers::of_work(steady.as_ref().unwrap_or(scope), timeline.events.rows.all_work(), None).unwrap_or_default();
     transfers.retain(|row| row.of == "all" && row.count > 0 && row.direction != "off_device");
     let instances = found
         .findings
@@ -75,7 +89,7 @@ pub fn diagnose(scope: &Scope, timeline: &Timeline) -> Diagnosis {
         .map(|finding| finding.instances.iter().map(|instance| timeline.instance(instance)).collect());
     let tracks = timeline.tracks.iter().enumerate();
     let empty_tracks = tracks.filter(|(_, track)| track.kind.is_inferred() && track.lanes().next().is_none());
-    Diagnosis {
+    Ok(Diagnosis {
         instances: instances.collect(),
         causes: found.breakdown.iter().map(|share| style(share.cause)).collect(),
         critical_path: path.into_iter().take(PATH_ROWS).map(|row| (row.clone(), style(row.cause))).collect(),
@@ -87,10 +101,10 @@ pub fn diagnose(scope: &Scope, timeline: &Timeline) -> Diagnosis {
         memory_lines: (report.errors.iter())
             .map(|error| error.memory.as_ref().map(render::memory::paragraphs).unwrap_or_default())
             .collect(),
-        stopped_ns: analysis.and_then(Analysis::stopped_ns),
+        stopped_ns,
         empty_tracks: empty_tracks.map(|(number, _)| number).collect(),
         check_headline: report.check.as_ref().map(|check| errors::headline(check, &report.errors)),
         check_limits: report.check.iter().flat_map(|check| errors::limits(check, &report.errors)).collect(),
         report,
-    }
+    })
 }

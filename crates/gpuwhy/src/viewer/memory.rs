@@ -53,7 +53,7 @@ pub fn memory(view: &View) -> Result<DeviceMemory<'static>> {
     let is_that_heaps = |row: &&IntervalRow| found.at_peak.first().is_some_and(|live| live.heap == row.heap);
     let starts_ns = Vec::from_iter(found.timeline.iter().filter(is_that_heaps).map(|row| row.start_ns));
     Ok(DeviceMemory {
-        moments: moments(view.scope, &starts_ns),
+        moments: moments(view.whole()?.scope(), &starts_ns),
         peak_heap,
         categories: categories.collect(),
         found,

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use gpuwhy_analysis::index::operators;
 use gpuwhy_analysis::model::{Model, roofline};
+use gpuwhy_analysis::timeline::Source;
 use gpuwhy_engine::note::Note;
 use gpuwhy_engine::tables::{Parameters, Table};
-use gpuwhy_trace::Trace;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -61,8 +61,8 @@ struct ModuleRow {
 }
 
 /// Those that the trace has anything for.
-pub fn pages(trace: &Trace) -> impl Iterator<Item = &'static str> {
-    let has_work = !trace.work.is_empty();
+pub fn pages(view: &View) -> impl Iterator<Item = &'static str> {
+    let (trace, has_work) = (view.trace, view.timeline.events.count(Source::Work) > 0);
     let has_modules = trace.span_details.iter().any(|detail| operators::module_name(trace, detail).is_some());
     let offered = [("operators", operators::any(trace)), ("modules", has_modules)];
     offered.into_iter().filter_map(move |(page, is_offered)| (is_offered && has_work).then_some(page))
@@ -79,7 +79,8 @@ fn read<Row: DeserializeOwned>(view: &View, name: &str, by: Option<&str>) -> Res
 
 pub fn operators(view: &View) -> Result<Operators> {
     let (rows, rows_left_out, notes) = read(view, "operators", None)?;
-    let roofline = roofline::roofline(&Model::of(view.scope, view.scope.work())).into();
+    let scope = view.whole()?.scope();
+    let roofline = roofline::roofline(&Model::of(scope, scope.work())).into();
     Ok(Operators { rows, rows_left_out, notes, roofline })
 }
 

@@ -99,7 +99,7 @@ pub fn outline(view: &View) -> Outline<'_> {
         has_recorded_stacks: !view.trace.stacks.is_empty(),
         extra_pages: counters::pages(view.trace)
             .chain(comparisons::pages(view))
-            .chain(model::pages(view.trace))
+            .chain(model::pages(view))
             .chain(memory::page(view.trace))
             .collect(),
         groups: &timeline.groups,

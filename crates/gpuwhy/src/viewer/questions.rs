@@ -1,9 +1,10 @@
 //! What the page can ask, and the answers. `page/backend.js` is the other end, and `typescript.rs` lists the types.
 
 use anyhow::{Result, bail};
+use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::timeline::search::Hit;
-use gpuwhy_analysis::timeline::stacks::{Frame, Kind};
-use gpuwhy_analysis::timeline::{Event, Window, inspect, selection};
+use gpuwhy_analysis::timeline::stacks::{Kind, Stacks};
+use gpuwhy_analysis::timeline::{Event, Timeline, Window, inspect, selection};
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
@@ -114,17 +115,17 @@ pub fn answer(view: &View, question: Question, cancel: &Cancel) -> Result<Answer
     let timeline = &view.timeline;
     match question {
         Question::Outline => json(outline::outline(view)),
-        Question::Report => json(view.diagnosis()),
+        Question::Report => json(view.diagnosis()?),
         Question::Kernels => json(view.kernels()),
         Question::Operators => json(in_background(|| model::operators(view))?),
         Question::Modules => json(in_background(|| model::modules(view))?),
         Question::Memory => json(in_background(|| memory::memory(view))?),
         Question::Counters => json(counters::kernel_profiles(view.scope)),
         Question::Listing { file, line } => json(listing::around(view.trace, &file, line)),
-        Question::Metrics => json(counters::metrics(view)),
+        Question::Metrics => json(counters::metrics(view)?),
         Question::Ranks => json(comparisons::ranks(view)?),
         Question::Diff => json(comparisons::diff(view)),
-        Question::Flame { kinds } => json(view.flame(&kinds)),
+        Question::Flame { kinds } => json(view.flame(&kinds)?),
         Question::Picture { from_ns, to_ns, resolution_ns, rows, search } => {
             check_times(from_ns, to_ns)?;
             if rows.len() > MAX_ROWS {
@@ -140,8 +141,8 @@ pub fn answer(view: &View, question: Question, cancel: &Cancel) -> Result<Answer
             rows.into_iter().for_each(|(track, lane)| picture.add_row(track, lane, window));
             Ok(Answer::Binary(picture.into_bytes()?))
         }
-        Question::Inspect { event } => json(event.parse().ok().and_then(|event| inspect::inspect(timeline, event))),
-        Question::Stack { event } => json(event.parse().map_or(Vec::new(), |event| stack(view, event))),
+        Question::Inspect { event } => event.parse().map_or_else(|()| json(()), |event| inspection(view, event)),
+        Question::Stack { event } => event.parse().map_or_else(|()| json([(); 0]), |event| stack(view, event)),
         Question::Search { text, from, time_ns, forwards } => {
             let search = view.search(&text);
             let hit = search.step(&timeline.events, from.and_then(|event| event.parse().ok()), time_ns, forwards);
@@ -162,7 +163,18 @@ pub fn answer(view: &View, question: Question, cancel: &Cancel) -> Result<Answer
     }
 }
 
-fn stack(view: &View, event: Event) -> Vec<Frame<'static>> {
-    let stacks = view.stacks();
-    inspect::trail(&view.timeline, stacks, event).map_or(Vec::new(), |trail| stacks.frames(trail))
+fn inspection(view: &View, event: Event) -> Result<Answer> {
+    let excerpt = view.excerpt_around(event)?;
+    let near = excerpt.as_ref().map(|trace| Timeline::new(&Scope::whole(trace)));
+    json(inspect::inspect(&view.timeline, near.as_ref().unwrap_or(&view.timeline), event))
+}
+
+fn stack(view: &View, event: Event) -> Result<Answer> {
+    let frames = |near: &Timeline, stacks: &Stacks| {
+        json(inspect::trail(&view.timeline, near, stacks, event).map_or(Vec::new(), |trail| stacks.frames(trail)))
+    };
+    match view.excerpt_around(event)?.as_ref().map(Scope::whole) {
+        Some(scope) => frames(&Timeline::new(&scope), &Stacks::new(&scope, &view.timeline.events)),
+        None => frames(&view.timeline, view.stacks()),
+    }
 }

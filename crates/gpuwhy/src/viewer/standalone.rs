@@ -50,17 +50,18 @@ impl Parts {
     }
 }
 
+/// The run must be held whole.
 pub fn write(view: &View, max_events: usize, out: &mut impl Write) -> Result<Cut> {
     let timeline = &view.timeline;
-    let cut = choose_cut(timeline, view.first_look_ns(), max_events);
+    let cut = choose_cut(timeline, view.first_look_ns()?, max_events);
     let mut parts = Parts::default();
     let outline = Outline { from_ns: cut.from_ns, to_ns: cut.to_ns, cut: Some(cut), ..outline(view) };
     parts.add_json("outline", outline)?;
-    parts.add_json("report", view.diagnosis())?;
+    parts.add_json("report", view.diagnosis()?)?;
     parts.add_json("kernels", view.kernels())?;
     parts.add_json("counters", counters::kernel_profiles(view.scope))?;
-    parts.add_json("metrics", counters::metrics(view))?;
-    for page in model::pages(view.trace) {
+    parts.add_json("metrics", counters::metrics(view)?)?;
+    for page in model::pages(view) {
         match page {
             "operators" => parts.add_json(page, model::operators(view)?)?,
             _ => parts.add_json(page, model::modules(view)?)?,
@@ -74,7 +75,7 @@ pub fn write(view: &View, max_events: usize, out: &mut impl Write) -> Result<Cut
     let optional = optional_kinds(view.trace);
     for subset in 0..1 << optional.len() {
         let kinds: Vec<_> = (0..optional.len()).filter(|at| subset >> at & 1 == 1).map(|at| optional[at]).collect();
-        parts.add_json(&format!("flame {}", json!(kinds).to_string().replace('"', "")), view.flame(&kinds))?;
+        parts.add_json(&format!("flame {}", json!(kinds).to_string().replace('"', "")), view.flame(&kinds)?)?;
     }
     add_timeline(view, Window::exact(cut.from_ns, cut.to_ns), &mut parts)?;
     out.write_all(assets::in_one_file(&serde_json::to_string(&parts.0)?).as_bytes())?;
@@ -101,13 +102,13 @@ fn add_timeline(view: &View, window: Window, parts: &mut Parts) -> Result<()> {
     let (mut frames, mut numbers) = (Vec::new(), FxHashMap::default());
     for part in events.chunk_by(|a, b| first_of_part(a) == first_of_part(b)) {
         let entry = |&event: &Event| {
-            let stack = inspect::trail(timeline, stacks, event).map(|trail| {
+            let stack = inspect::trail(timeline, timeline, stacks, event).map(|trail| {
                 *numbers.entry(trail).or_insert_with(|| {
                     frames.push(stacks.frames(trail));
                     frames.len() - 1
                 })
             });
-            (event.to_string(), (inspect::inspect(timeline, event), stack))
+            (event.to_string(), (inspect::inspect(timeline, timeline, event), stack))
         };
         parts.add_json(&first_of_part(&part[0]).to_string(), part.iter().map(entry).collect::<BTreeMap<_, _>>())?;
     }

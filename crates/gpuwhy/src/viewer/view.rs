@@ -4,53 +4,72 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use gpuwhy_analysis::diff::Diff;
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::ranks::CLOCKS_ALIGNED;
-use gpuwhy_analysis::timeline::Timeline;
-use gpuwhy_analysis::timeline::flame::{self, Flame};
+use gpuwhy_analysis::timeline::flame::{self, Flame, Leaves};
 use gpuwhy_analysis::timeline::histograms::{self, KernelSpread};
+use gpuwhy_analysis::timeline::long::LongEvents;
 use gpuwhy_analysis::timeline::search::Search;
 use gpuwhy_analysis::timeline::stacks::{Kind, Stacks};
+use gpuwhy_analysis::timeline::{Event, Rows, Timeline, inspect};
 use gpuwhy_engine::comparison::compare;
+use gpuwhy_engine::long_recording::UNREADABLE;
 use gpuwhy_engine::{Clocks, OpenTrace, Session};
-use gpuwhy_trace::Progress;
+use gpuwhy_trace::{Progress, Trace};
 
 use super::diagnosis::{self, Diagnosis};
 
 pub struct View {
     pub title: String,
     pub session: &'static Arc<Session>,
-    /// On aligned clocks, since the timeline lays the ranks side by side.
-    pub trace: &'static OpenTrace,
+    /// On aligned clocks, since the timeline lays the ranks side by side. Of a long recording it has all but the events.
+    pub trace: &'static Trace,
     pub scope: &'static Scope<'static>,
+    pub long: Option<&'static LongEvents>,
     pub timeline: Timeline<'static>,
     pub indexing: Duration,
     pub diff: Option<Diff>,
     /// Of the run that `diff` compares this one with.
     pub before_title: String,
-    diagnosis: OnceLock<Diagnosis>,
+    diagnosis: OnceLock<Result<Diagnosis>>,
     kernels: OnceLock<Vec<KernelSpread>>,
     stacks: OnceLock<Stacks<'static>>,
+    leaves: OnceLock<Result<Leaves>>,
     search: Mutex<Option<Arc<Search>>>,
 }
 
+fn forever<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
+}
+
+/// Works it out when it is first asked for.
+fn kept<T: Send>(cell: &OnceLock<Result<T>>, make: impl FnOnce() -> Result<T> + Send) -> Result<&T> {
+    cell.get_or_init(|| in_background(make)).as_ref().map_err(|error| anyhow!("{error:#}"))
+}
+
 impl View {
-    /// It lives as long as the process, which lets every request borrow from it.
+    /// It lives as long as the process, which lets every request borrow from it. A run that the session has read
+    /// already is shown from that.
     pub fn open(session: Session, before: &[PathBuf], progress: &Progress) -> Result<&'static View> {
         let compare = || compare([before, session.paths()], [session.filter(); 2], None, progress);
         let diff = (!before.is_empty()).then(compare).transpose()?.map(|answer| answer.value);
-        let session: &'static Arc<Session> = Box::leak(Box::new(Arc::new(session)));
-        let trace = session.trace(Clocks::Aligned)?;
-        let (began, scope) = (Instant::now(), trace.scope());
+        let session = forever(Arc::new(session));
+        let long = session.long_events()?.map(forever);
+        let scope = match long {
+            Some(events) => forever(Scope::whole(events.long.outline())),
+            None => session.trace(Clocks::Aligned)?.scope(),
+        };
+        let began = Instant::now();
         progress.begin("Indexing", 0);
-        let timeline = Timeline::new(scope);
-        Ok(Box::leak(Box::new(View {
+        let timeline = Timeline::of_rows(scope, long.map_or(Rows::Held(scope.trace), LongEvents::rows));
+        Ok(forever(View {
             title: title(session.paths()),
             session,
-            trace,
+            trace: scope.trace,
             scope,
+            long,
             timeline,
             indexing: began.elapsed(),
             diff,
@@ -58,12 +77,18 @@ impl View {
             diagnosis: OnceLock::new(),
             kernels: OnceLock::new(),
             stacks: OnceLock::new(),
+            leaves: OnceLock::new(),
             search: Mutex::new(None),
-        })))
+        }))
     }
 
-    pub fn diagnosis(&self) -> &Diagnosis {
-        self.diagnosis.get_or_init(|| in_background(|| diagnosis::diagnose(self.scope, &self.timeline)))
+    /// For the pages that need all events with their links. A long recording is read again for them.
+    pub fn whole(&self) -> Result<&'static OpenTrace> {
+        Ok(self.session.trace(Clocks::Aligned)?)
+    }
+
+    pub fn diagnosis(&self) -> Result<&Diagnosis> {
+        kept(&self.diagnosis, || diagnosis::diagnose(self))
     }
 
     /// The engine's tables have the recorded times, which the timeline of a job whose clocks were aligned does not.
@@ -72,22 +97,33 @@ impl View {
     }
 
     /// Where a timeline that has to be cut should begin: after the warm-up.
-    pub fn first_look_ns(&self) -> i64 {
+    pub fn first_look_ns(&self) -> Result<i64> {
         let first_work_ns = self.timeline.work_extent_ns().map(|(from_ns, _)| from_ns);
-        self.diagnosis().report.diagnosis.start_ns.or(first_work_ns).unwrap_or(0)
+        Ok(self.diagnosis()?.report.diagnosis.start_ns.or(first_work_ns).unwrap_or(0))
     }
 
     pub fn kernels(&self) -> &[KernelSpread] {
-        self.kernels.get_or_init(|| in_background(|| histograms::kernel_spreads(self.scope)))
+        self.kernels.get_or_init(|| in_background(|| histograms::kernel_spreads(self.scope, self.timeline.events.rows)))
     }
 
+    /// Of a run that is held whole.
     pub fn stacks(&self) -> &Stacks<'static> {
         self.stacks.get_or_init(|| in_background(|| Stacks::new(self.scope, &self.timeline.events)))
     }
 
-    pub fn flame(&self, kinds: &[Kind]) -> Flame<'_> {
-        let stacks = self.stacks();
-        in_background(|| flame::flame(self.scope, &self.timeline.events, stacks, kinds))
+    /// In a long recording, what happened around an event. `None` where the timeline itself has that.
+    pub fn excerpt_around(&self, event: Event) -> Result<Option<Trace>> {
+        let subject = inspect::subject(&self.timeline, event).map(|subject| self.timeline.events.times(subject));
+        self.long.zip(subject).map(|(long, times)| long.around(times)).transpose().context(UNREADABLE)
+    }
+
+    pub fn flame(&self, kinds: &[Kind]) -> Result<Flame<'_>> {
+        let events = &self.timeline.events;
+        let leaves = kept(&self.leaves, || match self.long {
+            Some(long) => long.leaves(events).context(UNREADABLE),
+            None => Ok(Leaves::of(self.scope, self.stacks())),
+        })?;
+        Ok(flame::flame(events, leaves, kinds))
     }
 
     /// The latest search is kept. The lock is not held while searching, so that pictures do not wait for it.

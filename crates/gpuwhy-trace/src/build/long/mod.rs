@@ -3,10 +3,12 @@
 //! Names, stacks, readings and allocations stay in memory, so an id means the same in every excerpt.
 
 mod excerpt;
+mod packed;
 mod shelf;
 
 use std::io;
 
+pub use self::packed::PackedEvents;
 use self::shelf::{Shelf, Shelved};
 use super::TraceBuilder;
 use super::link::PendingSync;

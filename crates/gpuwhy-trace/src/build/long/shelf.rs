@@ -1,7 +1,4 @@
-//! Keeps rows in a temporary file, in blocks that can be read back one at a time.
-//!
-//! A block stores each field as its distance from the block's least, in as few bits as the greatest needs. That takes
-//! about eight bytes for an event.
+//! Keeps rows in a temporary file, in [packed](super::packed) blocks that can be read back one at a time.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -9,11 +6,12 @@ use std::marker::PhantomData;
 use std::os::unix::fs::FileExt;
 
 use super::super::link::PendingSync;
+use super::packed::{SPARE_BYTES, Widths};
 use crate::format::Cell;
 use crate::model::{Call, SequenceNumber, Span, Work};
 use crate::table::Id;
 
-pub(super) trait Shelved<const N: usize> {
+pub trait Shelved<const N: usize> {
     fn cells(&self) -> [i64; N];
     fn of_cells(cells: [i64; N]) -> Self;
     fn place(&self) -> Place;
@@ -21,7 +19,7 @@ pub(super) trait Shelved<const N: usize> {
 
 /// Where a row lies, or the rows of a block. Each range includes its ends.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub struct Place {
     pub first_start_ns: i64,
     pub last_start_ns: i64,
     pub end_ns: i64,
@@ -52,8 +50,7 @@ struct Block<const N: usize> {
     place: Place,
     offset: u64,
     rows: usize,
-    least: [i64; N],
-    bits: [u32; N],
+    widths: Widths<N>,
 }
 
 /// A row's first cell is its start, which reading moves to the trace's origin.
@@ -72,25 +69,10 @@ impl<T: Shelved<N>, const N: usize> Shelf<T, N> {
 
     pub fn put(&mut self, rows: &[T]) -> io::Result<()> {
         let Some(place) = rows.iter().map(T::place).reduce(Place::and) else { return Ok(()) };
-        let (mut least, mut most) = ([i64::MAX; N], [i64::MIN; N]);
-        for cells in rows.iter().map(T::cells) {
-            (0..N).for_each(|at| (least[at], most[at]) = (least[at].min(cells[at]), most[at].max(cells[at])));
-        }
-        let bits: [u32; N] = std::array::from_fn(|at| u64::BITS - most[at].abs_diff(least[at]).leading_zeros());
-        let (mut packed, mut pending, mut filled) = (Vec::with_capacity(bytes_of(rows.len(), &bits) + 8), 0u128, 0);
-        for cells in rows.iter().map(T::cells) {
-            for at in 0..N {
-                pending |= u128::from(cells[at].abs_diff(least[at])) << filled;
-                filled += bits[at];
-                if filled >= u64::BITS {
-                    packed.extend((pending as u64).to_le_bytes());
-                    (pending, filled) = (pending >> u64::BITS, filled - u64::BITS);
-                }
-            }
-        }
-        packed.extend((pending as u64).to_le_bytes());
+        let mut packed = Vec::new();
+        let widths = Widths::pack(rows, &mut packed);
         self.file.write_all(&packed)?;
-        self.blocks.push(Block { place, offset: self.bytes, rows: rows.len(), least, bits });
+        self.blocks.push(Block { place, offset: self.bytes, rows: rows.len(), widths });
         self.bytes += packed.len() as u64;
         Ok(())
     }
@@ -114,18 +96,12 @@ impl<T: Shelved<N>, const N: usize> Shelf<T, N> {
     /// All rows of the wanted blocks, in the order in which they came.
     pub fn read(&self, is_wanted: impl Fn(&Place) -> bool, mut visit: impl FnMut(T)) -> io::Result<()> {
         let mut packed = Vec::new();
-        for Block { offset, rows, least, bits, .. } in self.blocks.iter().filter(|block| is_wanted(&block.place)) {
-            let (bytes, mut bit) = (bytes_of(*rows, bits), 0);
-            packed.resize(bytes + size_of::<u128>(), 0);
+        for Block { offset, rows, widths, .. } in self.blocks.iter().filter(|block| is_wanted(&block.place)) {
+            let bytes = widths.bytes_of(*rows);
+            packed.resize(bytes + SPARE_BYTES, 0);
             self.file.read_exact_at(&mut packed[..bytes], *offset)?;
-            let masks = bits.map(|bits| ((1u128 << bits) - 1) as u64);
-            for _ in 0..*rows {
-                let mut cells = *least;
-                for at in 0..N {
-                    let near = u128::from_le_bytes(*packed[bit / 8..].first_chunk().expect("there is room behind"));
-                    cells[at] = cells[at].wrapping_add_unsigned((near >> (bit % 8)) as u64 & masks[at]);
-                    bit += bits[at] as usize;
-                }
+            for row in 0..*rows {
+                let mut cells = widths.cells(&packed, row);
                 cells[0] -= self.origin_ns;
                 visit(T::of_cells(cells));
             }
@@ -134,14 +110,25 @@ impl<T: Shelved<N>, const N: usize> Shelf<T, N> {
     }
 }
 
-fn bytes_of(rows: usize, bits: &[u32]) -> usize {
-    (rows * bits.iter().sum::<u32>() as usize).div_ceil(8)
+impl<const N: usize> Shelved<N> for [i64; N] {
+    fn cells(&self) -> [i64; N] {
+        *self
+    }
+
+    fn of_cells(cells: [i64; N]) -> Self {
+        cells
+    }
+
+    fn place(&self) -> Place {
+        Place::new(0, 0, 0)
+    }
 }
 
 fn number<T>(id: Id<T>) -> i64 {
     id.index() as i64
 }
 
+#[inline(always)]
 fn id<T>(cell: i64) -> Id<T> {
     Id::new(cell as usize)
 }
@@ -151,6 +138,7 @@ impl Shelved<5> for Work {
         [self.start_ns, self.duration_ns, number(self.stream), number(self.detail), self.correlation.into()]
     }
 
+    #[inline(always)]
     fn of_cells([start_ns, duration_ns, stream, detail, correlation]: [i64; 5]) -> Self {
         Work {
             start_ns,
@@ -172,6 +160,7 @@ impl Shelved<5> for Call {
         [self.start_ns, self.duration_ns, number(self.thread), number(self.detail), self.correlation.into()]
     }
 
+    #[inline(always)]
     fn of_cells([start_ns, duration_ns, thread, detail, correlation]: [i64; 5]) -> Self {
         let correlation = correlation as u32;
         Call { start_ns, duration_ns, thread: id(thread), detail: id(detail), correlation, work_count: 0 }
@@ -188,6 +177,7 @@ impl Shelved<6> for Span {
         [self.start_ns, self.duration_ns, number(self.thread), number(self.detail), args, sequence]
     }
 
+    #[inline(always)]
     fn of_cells([start_ns, duration_ns, thread, detail, args, sequence]: [i64; 6]) -> Self {
         let (args, sequence) = (Cell::from_raw(args), SequenceNumber::new(Cell::from_raw(sequence)));
         Span { start_ns, duration_ns, thread: id(thread), detail: id(detail), args, open: false, sequence }
@@ -232,20 +222,6 @@ mod tests {
 
     use super::*;
 
-    impl Shelved<3> for [i64; 3] {
-        fn cells(&self) -> [i64; 3] {
-            *self
-        }
-
-        fn of_cells(cells: [i64; 3]) -> Self {
-            cells
-        }
-
-        fn place(&self) -> Place {
-            Place::new(0, 0, 0)
-        }
-    }
-
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -255,7 +231,10 @@ mod tests {
             let (mut shelf, mut read) = (Shelf::<[i64; 3], 3>::new().unwrap(), Vec::new());
             rows.chunks(block).for_each(|rows| shelf.put(rows).unwrap());
             shelf.read(|_| true, |row| read.push(row)).unwrap();
-            prop_assert_eq!(read, rows);
+            prop_assert_eq!(&read, &rows);
+            let (mut packed, many) = (super::super::packed::Packed::default(), rows.repeat(9));
+            many.chunks(block).for_each(|rows| packed.extend(rows));
+            prop_assert_eq!(Vec::<[i64; 3]>::from_iter((0..packed.count()).map(|index| packed.get(index))), many);
         }
     }
 }
