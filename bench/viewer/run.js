@@ -121,9 +121,17 @@ async function measure(server, tab, expectedKernels) {
   console.log(`"${SEARCHED}" has ${text}, found in ${seconds} s`);
   const requestMs = Math.max(plainMs, await sweep(tab, outline));
 
+  const beganMs = performance.now();
+  const event = (await ask({ ask: "search", text: SEARCHED, time_ns: Math.floor(outline.to_ns / 2), forwards: true }))
+    .hit.event;
+  assert.equal((await ask({ ask: "inspect", event })).event, event);
+  await ask({ ask: "stack", event });
+  console.log(`an event's details and its stack took ${(performance.now() - beganMs).toFixed(0)} ms`);
+
   const pageMb = Math.max(...(await tab.rendererPids()).map(peakMb));
   assert(pageMb > 0, "the page has a process");
-  console.log(`the server's peak is ${peakMb(server.pid).toFixed(0)} MB; load ${loadavg()[0].toFixed(1)}`);
+  console.log(`load ${loadavg()[0].toFixed(1)}`);
+  meets("peak resident memory of the server, MB", peakMb(server.pid), 3000);
   meets("a viewport request at the slowest zoom, 95th percentile, ms", requestMs, 50);
   meets("index and first picture once the file is read, ms", outline.indexing_ns / 1e6 + pageMs, 2000);
   meets("peak resident memory of the page's process, MB", pageMb, 300);

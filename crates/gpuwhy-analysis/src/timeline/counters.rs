@@ -55,14 +55,17 @@ fn rates(scope: &Scope, rows: Rows) -> Vec<Draft> {
     let trace = scope.trace;
     let is_copy: Vec<bool> = trace.details.iter().map(|detail| detail.kind == WorkKind::Copy).collect();
     let mut rates: BTreeMap<(GroupKey, Direction), Rate> = BTreeMap::new();
-    for copy in rows.all_work().filter(|work| is_copy[work.detail.index()] && work.duration_ns > 0) {
+    rows.for_each_work(|_, copy| {
+        if !is_copy[copy.detail.index()] || copy.duration_ns <= 0 {
+            return;
+        }
         let (detail, stream) = (&trace.details[copy.detail], &trace.streams[copy.stream]);
         let rate = rates.entry(((stream.process, Some(stream.device_number)), detail.direction)).or_default();
         match detail.bytes {
             Some(bytes) => rate.add(copy.start_ns, copy.duration_ns, bytes),
             None => rate.lacks_size = true,
         }
-    }
+    });
     // A copy without a size would be drawn as a rate of 0.
     let known = rates.into_iter().filter(|(_, rate)| !rate.lacks_size);
     let track = |((group_key, direction), mut rate): ((GroupKey, _), Rate)| {

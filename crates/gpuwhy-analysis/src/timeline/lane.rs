@@ -125,6 +125,7 @@ pub struct Stacker {
 }
 
 impl Stacker {
+    #[inline(always)]
     pub fn push(&mut self, index: u32, (start_ns, end_ns): (i64, i64)) {
         let free = self.free_from_ns.iter().position(|&free_ns| free_ns <= start_ns);
         let lane = free.unwrap_or(self.lanes.len()).min(MAX_LANES - 1);

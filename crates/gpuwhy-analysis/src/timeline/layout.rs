@@ -152,18 +152,15 @@ fn work_tracks(scope: &Scope, rows: Rows) -> Vec<Draft> {
     let mut streams = stackers(trace.streams.len());
     let mut channels: BTreeMap<(GroupKey, u32), Stacker> = BTreeMap::new();
     let group_key = |stream: &Stream| (stream.process, Some(stream.device_number));
-    for (index, work) in rows.all_work().enumerate() {
+    rows.for_each_work(|index, work| {
         let times = (work.start_ns, work.end_ns());
         if scope.has_stream(work.stream) && is_shown(scope, times) {
-            streams[work.stream.index()].push(index as u32, times);
+            streams[work.stream.index()].push(index, times);
             if let Some(channel) = channel_of[work.detail.index()] {
-                channels
-                    .entry((group_key(&trace.streams[work.stream]), channel))
-                    .or_default()
-                    .push(index as u32, times);
+                channels.entry((group_key(&trace.streams[work.stream]), channel)).or_default().push(index, times);
             }
         }
-    }
+    });
     let streams = trace.streams.with_ids().zip(streams).filter_map(|((id, stream), stacker)| {
         let name = format!("Stream {}", stream.number);
         let given = trace.texts.get(stream.name).filter(|given| !given.trim().eq_ignore_ascii_case(&name));
@@ -227,13 +224,12 @@ fn shown_threads(scope: &Scope) -> Vec<bool> {
 fn call_tracks(scope: &Scope, rows: Rows) -> Vec<Draft> {
     let (trace, shown) = (scope.trace, shown_threads(scope));
     let mut threads = stackers(trace.threads.len());
-    for index in 0..rows.count(Source::Call) {
-        let call = rows.call(index);
+    rows.for_each_call(|index, call| {
         let times = (call.start_ns, call.end_ns());
         if shown[call.thread.index()] && is_shown(scope, times) {
-            threads[call.thread.index()].push(index as u32, times);
+            threads[call.thread.index()].push(index, times);
         }
-    }
+    });
     let track = |(index, stacker)| {
         Some(thread_track(trace, Id::new(index), TrackKind::Calls, "API calls".into(), content(Source::Call, stacker)?))
     };
@@ -262,14 +258,13 @@ fn span_tracks(scope: &Scope, rows: Rows) -> Vec<Draft> {
     };
     let number_of: Vec<u32> = sort_of.iter().map(number).collect();
     let mut tracks: FxHashMap<(Id<Thread>, u32), (usize, Stacker)> = FxHashMap::default();
-    for index in 0..rows.count(Source::Span) {
-        let span = rows.span(index);
+    rows.for_each_span(|index, span| {
         let (times, detail) = ((span.start_ns, span.end_ns()), span.detail.index());
         if shown[span.thread.index()] && is_shown(scope, times) {
             let track = tracks.entry((span.thread, number_of[detail])).or_insert_with(|| (detail, Stacker::default()));
-            track.1.push(index as u32, times);
+            track.1.push(index, times);
         }
-    }
+    });
     let track = |((thread, _), (detail, stacker)): (_, (usize, _))| {
         let (kind, name, domain) = sort_of[detail];
         let name = trace.texts.get(domain).map_or(name.to_owned(), |domain| format!("{name}: {domain}"));

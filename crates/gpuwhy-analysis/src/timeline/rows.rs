@@ -11,6 +11,24 @@ pub enum Rows<'a> {
     Packed(&'a PackedEvents),
 }
 
+/// Declares a visit to every row of a table with its index, which is faster than asking for each.
+macro_rules! for_each {
+    ($name:ident, $table:ident, $row:ty) => {
+        #[inline(always)]
+        pub fn $name(self, mut visit: impl FnMut(u32, $row)) {
+            let mut count = 0;
+            let mut numbered = |row| {
+                visit(count, row);
+                count += 1;
+            };
+            match self {
+                Rows::Held(trace) => trace.$table.iter().copied().for_each(numbered),
+                Rows::Packed(packed) => packed.$table.for_each(&mut numbered),
+            }
+        }
+    };
+}
+
 impl<'a> Rows<'a> {
     #[inline(always)]
     pub fn work(self, index: usize) -> Work {
@@ -48,6 +66,10 @@ impl<'a> Rows<'a> {
     pub fn all_work(self) -> impl Iterator<Item = Work> + Clone + 'a {
         (0..self.count(Source::Work)).map(move |index| self.work(index))
     }
+
+    for_each!(for_each_work, work, Work);
+    for_each!(for_each_call, calls, Call);
+    for_each!(for_each_span, spans, Span);
 
     /// What tells a row from all that differ from it in any way that shows. Its start comes first.
     pub(super) fn identity(self, source: Source, index: usize) -> Option<(i64, i64, usize, usize, u32)> {

@@ -12,6 +12,16 @@ const BLOCK_ROWS: usize = 256;
 /// Reading a cell takes this many bytes at once, so they must follow the last.
 pub(super) const SPARE_BYTES: usize = size_of::<u128>();
 
+#[inline(always)]
+fn word_at(packed: &[u8], bit: usize) -> u64 {
+    (u128::from_le_bytes(*packed[bit / 8..].first_chunk().expect("there is room behind")) >> (bit % 8)) as u64
+}
+
+#[inline(always)]
+fn mask(bits: u32) -> u64 {
+    u64::MAX.unbounded_shr(u64::BITS - bits)
+}
+
 /// How a block's cells are stored.
 pub(super) struct Widths<const N: usize> {
     least: [i64; N],
@@ -50,14 +60,29 @@ impl<const N: usize> Widths<N> {
     fn cell(&self, packed: &[u8], row: usize, at: usize) -> i64 {
         let start = at.checked_sub(1).map_or(0, |before| self.ends[before]);
         let bit = row * usize::from(self.ends[N - 1]) + usize::from(start);
-        let near = u128::from_le_bytes(*packed[bit / 8..].first_chunk().expect("there is room behind"));
-        let mask = u64::MAX.unbounded_shr(u64::BITS - u32::from(self.ends[at] - start));
-        self.least[at].wrapping_add_unsigned((near >> (bit % 8)) as u64 & mask)
+        self.least[at].wrapping_add_unsigned(word_at(packed, bit) & mask((self.ends[at] - start).into()))
     }
 
     #[inline(always)]
-    pub fn cells(&self, packed: &[u8], row: usize) -> [i64; N] {
+    fn cells(&self, packed: &[u8], row: usize) -> [i64; N] {
         std::array::from_fn(|at| self.cell(packed, row, at))
+    }
+
+    /// Several times faster than asking for each row, since most rows fit one word.
+    #[inline(always)]
+    pub fn for_each(&self, packed: &[u8], rows: usize, mut visit: impl FnMut([i64; N])) {
+        let width = usize::from(self.ends[N - 1]);
+        let starts: [u32; N] = std::array::from_fn(|at| at.checked_sub(1).map_or(0, |it| self.ends[it].into()));
+        let masks: [u64; N] = std::array::from_fn(|at| mask(u32::from(self.ends[at]) - starts[at]));
+        for row in 0..rows {
+            visit(if width < u64::BITS as usize {
+                let word = word_at(packed, row * width);
+                std::array::from_fn(|at| self.least[at].wrapping_add_unsigned(word >> starts[at] & masks[at]))
+            } else {
+                let word = |at: usize| word_at(packed, row * width + starts[at] as usize);
+                std::array::from_fn(|at| self.least[at].wrapping_add_unsigned(word(at) & masks[at]))
+            });
+        }
     }
 }
 
@@ -94,7 +119,14 @@ impl<T: Shelved<N>, const N: usize> Packed<T, N> {
         self.blocks.len() * BLOCK_ROWS + self.last_rows.len()
     }
 
-    /// Only the fields that the caller goes on to use are unpacked.
+    #[inline(always)]
+    pub fn for_each(&self, mut visit: impl FnMut(T)) {
+        for (offset, widths) in &self.blocks {
+            widths.for_each(&self.bytes[*offset..], BLOCK_ROWS, |cells| visit(T::of_cells(cells)));
+        }
+        self.last_rows.iter().for_each(|&cells| visit(T::of_cells(cells)));
+    }
+
     #[inline(always)]
     pub fn get(&self, index: usize) -> T {
         T::of_cells(match self.blocks.get(index / BLOCK_ROWS) {

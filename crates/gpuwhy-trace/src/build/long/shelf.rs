@@ -100,11 +100,10 @@ impl<T: Shelved<N>, const N: usize> Shelf<T, N> {
             let bytes = widths.bytes_of(*rows);
             packed.resize(bytes + SPARE_BYTES, 0);
             self.file.read_exact_at(&mut packed[..bytes], *offset)?;
-            for row in 0..*rows {
-                let mut cells = widths.cells(&packed, row);
+            widths.for_each(&packed, *rows, |mut cells| {
                 cells[0] -= self.origin_ns;
                 visit(T::of_cells(cells));
-            }
+            });
         }
         Ok(())
     }
