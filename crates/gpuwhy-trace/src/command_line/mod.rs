@@ -4,7 +4,7 @@ mod secrets;
 
 use std::ffi::OsStr;
 
-use crate::format::{Batch, Text, keys};
+use crate::format::{Batch, SpanKind, Text, keys};
 
 /// As one would type it into a shell. Recordings hold exactly this form, by which [`masked`] knows where their
 /// words end. The quoting crates each spell some words otherwise, and a secret of two words would then be half masked.
@@ -33,14 +33,18 @@ pub fn masked(line: &str) -> String {
 }
 
 /// Masks the commands of processes, and the names of threads, which some tools take from the command.
-/// Programs also put the addresses that they load from into the names of ranges.
+/// Programs also put the addresses that they load from, and their settings, into the names of ranges.
 pub(crate) fn mask_in(batch: &mut Batch) {
     let commands = batch.properties.iter().filter(|row| batch.text(row.key) == keys::COMMAND).map(|row| row.value);
     let texts: rustc_hash::FxHashSet<_> = commands.chain(batch.labels.iter().map(|label| label.name)).collect();
+    let mut is_range = vec![false; batch.texts.len()];
+    let ranges = batch.spans.iter().filter(|span| span.kind != SpanKind::Operator);
+    ranges.for_each(|span| is_range.get_mut(span.name.0 as usize).into_iter().for_each(|is_range| *is_range = true));
+    let has_sign = |name: &str| secrets::SIGNS_IN_A_NAME.split(' ').any(|sign| name.contains(sign));
     for (index, text) in (0..).zip(&mut batch.texts).filter(|(_, text)| !text.is_empty()) {
         if texts.contains(&Text(index)) {
             *text = masked(text).into();
-        } else if text.contains("://") {
+        } else if text.contains("://") || (is_range[index as usize] && has_sign(text)) {
             *text = secrets::mask_text(text).into();
         }
     }
@@ -62,6 +66,9 @@ mod tests {
             serve --config '{"api_key": "§", "max_tokens": 100}'
             bash -lc 'export HF_TOKEN=§; python train.py --api-key § --steps 5 && echo "$HF_TOKEN"'
             python -c 'login(token='\''§'\'', retries=3); password = "§"'
+            docker login -u me -p § registry
+            /usr/bin/sshpass -p § ssh -p 2222 host
+            sh -c 'mysql -u me -p§ runs; redis-cli -h cache -a "§" ping && train -p 0.5'
             python serve.py --extra {"password":"§"} --token § (2)"#;
         for line in lines.trim().lines().map(str::trim) {
             let expected = line.replace('§', "REDACTED");
@@ -113,6 +120,18 @@ mod tests {
     }
 
     #[test]
+    fn a_ranges_name_loses_its_secrets_but_not_its_tokens_of_text() {
+        let mut rows = crate::format::BatchBuilder::default();
+        let key = format!("call sk-{}", "a1B2".repeat(8));
+        let names = [&key, "connect password=hunter2", "decode token=the", "task-12"].map(|name| rows.text(name));
+        rows.batch.spans.extend(names.map(|name| crate::format::SpanRow { name, ..Default::default() }));
+        let mut batch = rows.take();
+        mask_in(&mut batch);
+        let expected = ["call REDACTED", "connect password=REDACTED", "decode token=the", "task-12"];
+        assert_eq!(names.map(|name| batch.text(name)), expected);
+    }
+
+    #[test]
     fn ordinary_arguments_stay() {
         let lines = r#"
             x --max-tokens 100 --tokenizer gpt2 --max_new_tokens=20 TOKENIZERS_PARALLELISM=false --token-budget 4096
@@ -123,6 +142,7 @@ mod tests {
             x --revision 0123456789abcdef0123456789abcdef01234567 --tokenizer Llama-3.1-8B-Instruct-2024
             x --cache-key Llama-3.1-8B-Instruct-2024 --key-file id_ed25519_2024_cluster --nvtx-capture step@lib
             x http://host:8000/a@b git@github.com:me/x.git ssh://git@host:22/x me@host:/a image:1.2@sha256:abc
+            sh -c 'wandb login && python -u train.py -p prompt; sshpass -p "$PASS" ssh -p 22 host; mysql -p -e 1'
             x --user 1000:1000 hf_hub_download_all_of_the_files_at_once task-specific-model-of-the-year-2024
             sh -c 'x --api-key "$KEY" --token $(cat token) HF_TOKEN=${HF_TOKEN}'
             C:\Program Files\python.exe "it's" # 1"#;

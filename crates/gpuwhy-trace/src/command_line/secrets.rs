@@ -24,6 +24,11 @@ const SWITCHES: &str = "no use ask with without skip enable disable require add"
 /// Anywhere in a name, these make a secret of a value that looks random.
 const HINTS: &str =
     "key keys token secret secrets password auth credential credentials login pat sas signature webhook";
+/// After these words, that letter's option takes a password. Elsewhere it is a port, a path or a probability.
+const SHORT_OPTIONS: [(&str, &str); 2] = [("login sshpass mysql mysqldump mariadb mongosh", "-p"), ("redis-cli", "-a")];
+/// A range's name is searched only if it has one of these, since `token=` is everyday text there.
+pub const SIGNS_IN_A_NAME: &str =
+    "hf_ sk- ghp_ github_pat_ AKIA AIza eyJ Bearer assword PASSWORD ecret SECRET pi_key pi-key API_KEY _TOKEN";
 
 macro_rules! pattern {
     ($name:ident = $($part:literal)+) => {
@@ -35,6 +40,7 @@ macro_rules! pattern {
 pattern!(NAME = r#"([\w.-]+)(?:=|\s+=\s+|:\s+|\\?["']:\s*)|(?:^|[\s"'])(-[\w.-]+|login)\s+"#);
 // In quotes, which may be cut short; or else up to the next word, command or parameter of an address.
 pattern!(VALUE = r#"^(?i:(?:bearer|basic) )?"# r#"(?:\\?"((?:[^"\\]|\\[^"])*)|'([^']*)|((?:\\[^"]|[^\s"';&|\\])+))"#);
+pattern!(UNSPACED = r"\S+");
 pattern!(WORD = r"[A-Z]?[a-z]+|[A-Z]+|\d+");
 // `user:password@host`, with a scheme or without, and `scheme://token@host`.
 pattern!(
@@ -87,6 +93,27 @@ fn secret_after(option: &str, word: &str) -> Option<usize> {
     }
 }
 
+/// The place of each word that is a password after a short option, and how much of it stays.
+fn short_passwords<'a>(words: impl Iterator<Item = &'a str>) -> Vec<(usize, usize)> {
+    let (mut found, mut option, mut is_next) = (Vec::new(), None, false);
+    for (at, word) in words.enumerate() {
+        let attached = option.and_then(|option| word.strip_prefix(option));
+        if std::mem::replace(&mut is_next, attached == Some("")) {
+            found.extend((!word.starts_with(['-', '$'])).then_some((at, 0)));
+            option = None;
+        } else if let Some(rest) = attached.filter(|rest| !rest.is_empty() && !rest.starts_with('$')) {
+            found.push((at, word.len() - rest.len()));
+            option = None;
+        } else if word.ends_with([';', '&', '|']) {
+            option = None;
+        } else {
+            let program = word.rsplit('/').next().unwrap_or(word);
+            option = SHORT_OPTIONS.iter().find(|(programs, _)| is_in(programs, program)).map(|it| it.1).or(option);
+        }
+    }
+    found
+}
+
 /// Arguments as a program gets them, so that a value ends where its word does.
 pub fn mask_words(words: &[String]) -> Vec<String> {
     let mask = |(at, word): (usize, &String)| {
@@ -102,7 +129,11 @@ pub fn mask_words(words: &[String]) -> Vec<String> {
             None => mask_text(word),
         }
     };
-    words.iter().enumerate().map(mask).collect()
+    let mut masked = Vec::from_iter(words.iter().enumerate().map(mask));
+    for (at, kept) in short_passwords(words.iter().map(String::as_str)) {
+        masked[at] = format!("{}{MASK}", &words[at][..kept]);
+    }
+    masked
 }
 
 fn named_secret(text: &str, name: &Captures) -> Option<Range<usize>> {
@@ -135,6 +166,13 @@ pub fn mask_text(text: &str) -> String {
         let name_end = name.get(1).or(name.get(2)).map_or(text.len(), |name| name.end());
         at = secret.as_ref().map_or(name_end, |secret| secret.end);
         secrets.extend(secret);
+    }
+    let words = Vec::from_iter(UNSPACED.find_iter(text));
+    for (at, kept) in short_passwords(words.iter().map(|word| word.as_str())) {
+        let start = words[at].start() + kept;
+        let value = VALUE.captures(&text[start..]).and_then(|value| value.iter().skip(1).flatten().next());
+        let value = value.filter(|value| !value.as_str().starts_with('$'));
+        secrets.extend(value.map(|value| start + value.start()..start + value.end()));
     }
     secrets.extend(IN_ADDRESS.captures_iter(text).filter_map(secret_in_address));
     secrets.extend(PREFIXED.find_iter(text).map(|token| token.range()));
