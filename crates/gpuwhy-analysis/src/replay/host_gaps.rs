@@ -1,6 +1,6 @@
 //! What the host did in each gap of the analysed calls, and which calls it made only to compile or to save.
 
-use gpuwhy_trace::format::{CallClass, Direction, Text, WorkKind};
+use gpuwhy_trace::format::{Direction, Text, WorkKind};
 use gpuwhy_trace::{Call, Id, Stack, Thread};
 use rustc_hash::FxHashMap;
 
@@ -9,9 +9,9 @@ use super::graph::Index;
 use crate::base::durations::heaviest;
 use crate::base::thresholds::findings::FEWEST_CPU_SAMPLES;
 use crate::base::thresholds::replay::{
-    BLOCKING_CALL_NS, DISPATCH_GAPS_A_STEP, HOST_WORK_GAP_NS, LONGEST_DISPATCH_NS, SMALLEST_INPUT_BYTES,
+    DISPATCH_GAPS_A_STEP, HOST_WORK_GAP_NS, LONGEST_DISPATCH_NS, SMALLEST_INPUT_BYTES,
 };
-use crate::index::host::{Activity, Compiler, Evidence, Gap, Portion, Sample};
+use crate::index::host::{Activity, Compiler, Evidence, Gap, Portion, Sample, may_load_module};
 
 #[derive(Default)]
 pub struct HostGaps {
@@ -108,7 +108,7 @@ impl Analysis<'_> {
     fn purposes(&self) -> FxHashMap<Index, Activity> {
         let (graph, trace, host) = (&self.graph, self.graph.trace, self.scope.indexes.host());
         let mut first_launches: Option<FxHashMap<Text, Option<Id<Call>>>> = None;
-        // CUDA loads a kernel's module inside its first launch. Only a recording from the start shows which that is.
+        // Only a recording from the start shows which launch of a kernel is its first.
         let mut is_first_launch = |call: Index| {
             let process = trace.process_of_thread(graph.call(call).thread);
             let first_launches = first_launches.get_or_insert_with(|| {
@@ -119,9 +119,8 @@ impl Analysis<'_> {
         };
         let has_episodes = host.has_episodes();
         let purpose = |call: Index| {
-            let (detail, is_slow) =
-                (graph.call_detail(call), self.baseline.calls[call as usize].own_ns >= BLOCKING_CALL_NS);
-            let may_load = is_slow && detail.class == CallClass::Launch && !detail.traits.is_vulkan;
+            let detail = graph.call_detail(call);
+            let may_load = may_load_module(detail, self.baseline.calls[call as usize].own_ns);
             let loads = detail.traits.loads_code || (may_load && is_first_launch(call));
             let known = has_episodes.then(|| host.purpose_of(graph.call_id(call))).flatten();
             Some((call, known.or(loads.then_some(Activity::Compilation(Compiler::ModuleLoading)))?))

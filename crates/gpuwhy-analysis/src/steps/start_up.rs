@@ -8,8 +8,8 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 use ts_rs::TS;
 
-use crate::base::thresholds::replay::{BLOCKING_CALL_NS, HOST_WORK_GAP_NS};
-use crate::index::host::{Activity, Gap};
+use crate::base::thresholds::replay::HOST_WORK_GAP_NS;
+use crate::index::host::{Activity, Gap, may_load_module};
 use crate::index::scope::Scope;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, TS)]
@@ -124,7 +124,7 @@ fn totals(
         }
         let is_first_launch = detail.class == CallClass::Launch && kernels.insert(detail.kernel);
         let cause = match detail.class {
-            _ if detail.traits.loads_code || (is_first_launch && call.duration_ns >= BLOCKING_CALL_NS) => {
+            _ if detail.traits.loads_code || (is_first_launch && may_load_module(detail, call.duration_ns)) => {
                 StartUpCause::Compiling
             }
             _ if purpose != StartUpCause::Other => purpose,

@@ -6,14 +6,20 @@ mod input;
 
 use std::mem::discriminant;
 
-use gpuwhy_trace::format::{InterpreterState, SpanKind, Text};
-use gpuwhy_trace::{Call, CpuSample, Frame, GapSample, Id, Span, SpanDetail, Stack, Thread, Trace};
+use gpuwhy_trace::format::{CallClass, InterpreterState, SpanKind, Text};
+use gpuwhy_trace::{Call, CallDetail, CpuSample, Frame, GapSample, Id, Span, SpanDetail, Stack, Thread, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use activity::{Activity, Compiler, Loader, Marks, Pass, says_validation, words};
 pub use gaps::{Evidence, Gap, Portion};
 
 use super::origins::Location;
+use crate::base::thresholds::replay::BLOCKING_CALL_NS;
+
+/// CUDA loads a kernel's module inside its first launch, which then blocks. Vulkan does that when a pipeline is made.
+pub fn may_load_module(detail: &CallDetail, duration_ns: i64) -> bool {
+    detail.class == CallClass::Launch && !detail.traits.is_vulkan && duration_ns >= BLOCKING_CALL_NS
+}
 
 /// A sample of either kind, with what it shows.
 #[derive(Clone, Copy, Debug)]
