@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use gpuwhy_analysis::index::pieces::{MOST_HELD_EVENTS, PIECE_EVENTS};
 use gpuwhy_analysis::index::scope::Scope;
+use gpuwhy_analysis::replay::pieces::{MOST_HELD_EVENTS, PIECE_EVENTS};
 use gpuwhy_analysis::report::pieces::{self, Failure};
 use gpuwhy_analysis::report::{self, Report};
 use gpuwhy_analysis::timeline::long::LongEvents;

@@ -11,7 +11,6 @@ pub mod kernel_names;
 pub mod open_spans;
 pub mod operators;
 pub mod origins;
-pub mod pieces;
 pub mod range_instances;
 pub mod scope;
 pub mod series;

@@ -17,6 +17,7 @@ mod learn;
 pub mod long_run;
 mod meetings;
 pub mod path;
+pub mod pieces;
 mod schedule;
 pub mod semaphores;
 mod shared_sms;

@@ -13,8 +13,8 @@ use super::{Events, Rows};
 use crate::base::intervals::Intervals;
 use crate::index::collective_operators;
 use crate::index::operators::described_times;
-use crate::index::pieces::{PIECE_EVENTS, Pieces};
 use crate::index::scope::Scope;
+use crate::replay::pieces::{PIECE_EVENTS, Pieces};
 use crate::report::pieces::has_sampled_counters;
 use crate::steps::window::MOST_EVENTS;
 

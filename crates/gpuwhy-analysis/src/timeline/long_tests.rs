@@ -9,8 +9,8 @@ use super::long::LongEvents;
 use super::search::Search;
 use super::stacks::Stacks;
 use super::*;
-use crate::index::pieces::MOST_HELD_EVENTS;
 use crate::replay::Analysis;
+use crate::replay::pieces::MOST_HELD_EVENTS;
 use crate::report::long_run_tests::Program;
 
 fn of_all_events(scope: &Scope, timeline: &Timeline, leaves: &Leaves) -> Value {
