@@ -49,7 +49,7 @@ pub fn stand_in() -> &'static Path {
         let pool = ["libc10.so", "libc10_cuda.so"].map(|name| built.join("pool").join(name).display().to_string());
         compile("allocator.c", "pool/libc10.so", &["-shared", "-DC10"]);
         compile("allocator.c", "pool/libc10_cuda.so", &["-shared", &pool[0], &driver]);
-        compile("served.c", "served", &[&driver, &pool[1], &search, "-g"]);
+        compile("served.c", "served", &["-Wl,--no-as-needed", &driver, &pool[1], &search, "-g"]);
         compile("signals.c", "signals", &[]);
         built
     })

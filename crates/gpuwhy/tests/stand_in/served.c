@@ -9,8 +9,10 @@
 #include "stand_in.h"
 
 int cuGetProcAddress_v2(const char* name, void* place, int version, uint64_t flags, void* status);
-int wait_in_runtime(int (*fetched)(size_t)), tensor(uint64_t bytes);
-void drop(int block);
+int wait_in_runtime(int (*fetched)(size_t));
+// Only `keep` needs the allocator.
+__attribute__((weak)) int tensor(uint64_t bytes);
+__attribute__((weak)) void drop(int block);
 int (*launch_kernel)(const unsigned* grid, Kernel* kernel, void* arguments, void* extra);
 int (*replay)(size_t graph, size_t stream), (*wait_for)(size_t stream), (*take)(size_t* address, size_t bytes);
 
