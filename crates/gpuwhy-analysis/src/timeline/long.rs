@@ -76,6 +76,7 @@ impl LongEvents {
         let launched = self.pieces().excerpt(Some(stop_ns..stop_ns + 1))?;
         let is_earlier = |call| launched.calls[call].start_ns <= stop_ns;
         let last = launched.work.iter().rfind(|work| work.call.is_some_and(is_earlier));
+        // Described steps that come later are left out, since they would leave a hole in the numbers.
         Pieces::new(&self.long, PIECE_EVENTS).excerpt(Some(i64::MIN..last.map_or(0, |it| it.start_ns).max(stop_ns) + 1))
     }
 

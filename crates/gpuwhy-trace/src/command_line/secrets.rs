@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex_lite::{Captures, Regex};
+use regex_lite::{Captures, Match, Regex};
 
 const MASK: &str = "REDACTED";
 const JUDGED_LETTERS: usize = 128;
@@ -136,9 +136,12 @@ pub fn mask_words(words: &[String]) -> Vec<String> {
     masked
 }
 
+fn value_in(text: &str) -> Option<Match<'_>> {
+    VALUE.captures(text)?.iter().skip(1).flatten().next()
+}
+
 fn named_secret(text: &str, name: &Captures) -> Option<Range<usize>> {
     let start = name.get(0)?.end();
-    let value_in = |text| VALUE.captures(text)?.iter().skip(1).flatten().next();
     // In `a=1,b=2,…` each value seems to reach to the end, so judging them whole would take quadratic time.
     let rest = &text[start..];
     let value = value_in(&rest[..rest.char_indices().nth(JUDGED_LETTERS).map_or(rest.len(), |(end, _)| end)])?;
@@ -170,8 +173,7 @@ pub fn mask_text(text: &str) -> String {
     let words = Vec::from_iter(UNSPACED.find_iter(text));
     for (at, kept) in short_passwords(words.iter().map(|word| word.as_str())) {
         let start = words[at].start() + kept;
-        let value = VALUE.captures(&text[start..]).and_then(|value| value.iter().skip(1).flatten().next());
-        let value = value.filter(|value| !value.as_str().starts_with('$'));
+        let value = value_in(&text[start..]).filter(|value| !value.as_str().starts_with('$'));
         secrets.extend(value.map(|value| start + value.start()..start + value.end()));
     }
     secrets.extend(IN_ADDRESS.captures_iter(text).filter_map(secret_in_address));

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use gpuwhy_analysis::base::warning::Warning;
 use gpuwhy_analysis::diff::Diff;
-use gpuwhy_analysis::ranks::CLOCKS_ALIGNED;
 use gpuwhy_analysis::ranks::collectives::{self, CollectiveRow};
 use gpuwhy_analysis::ranks::heat::{self, HeatMap};
 use gpuwhy_analysis::ranks::tables::{self, RankRow};
@@ -36,7 +35,7 @@ pub struct Comparison<'a> {
 
 /// Those that the view has anything for.
 pub fn pages(view: &View) -> impl Iterator<Item = &'static str> {
-    let streams = view.trace.streams.with_ids().filter(|(id, _)| view.scope.has_stream(*id));
+    let streams = view.scope.trace.streams.with_ids().filter(|(id, _)| view.scope.has_stream(*id));
     let gpus: BTreeSet<_> = streams.map(|(_, stream)| (stream.process, stream.device_number)).collect();
     [(gpus.len() > 1).then_some("ranks"), view.diff.as_ref().map(|_| "diff")].into_iter().flatten()
 }
@@ -47,8 +46,7 @@ pub fn ranks(view: &View) -> Result<Option<Ranks<'_>>> {
     }
     let job = view.session.job()?;
     // The heat map leads to the timeline, so it needs that one's times where they are not the recorded ones.
-    let on_timeline =
-        (view.trace.diagnosed(CLOCKS_ALIGNED) > 0).then(|| anyhow::Ok(view.whole()?.job()?)).transpose()?;
+    let on_timeline = (!view.has_recorded_times()).then(|| anyhow::Ok(view.whole()?.job()?)).transpose()?;
     Ok(Some(Ranks {
         verdict: job.overview().verdict,
         warnings: &job.warnings,

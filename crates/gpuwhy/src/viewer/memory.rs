@@ -39,9 +39,9 @@ pub fn page(trace: &Trace) -> Option<&'static str> {
 }
 
 pub fn memory(view: &View) -> Result<DeviceMemory<'static>> {
-    let bars = (MOST_ROWS / view.trace.processes.len().max(1)).clamp(FEWEST_BARS, MOST_BARS);
+    let bars = (MOST_ROWS / view.scope.trace.processes.len().max(1)).clamp(FEWEST_BARS, MOST_BARS);
     // Most of a short run may be imports, before any allocation.
-    let first_ns = view.trace.allocations.first().map_or(0, |first| first.time_ns);
+    let first_ns = view.scope.trace.allocations.first().map_or(0, |first| first.time_ns);
     let interval_ns = (view.timeline.to_ns - view.timeline.from_ns.max(first_ns)).max(0) / bars as i64 + 1;
     let parameters = Parameters { interval_ns: Some(interval_ns), ..Parameters::default() };
     let table = view.session.table(Table::find("memory", None)?, &parameters)?;

@@ -62,7 +62,7 @@ struct ModuleRow {
 
 /// Those that the trace has anything for.
 pub fn pages(view: &View) -> impl Iterator<Item = &'static str> {
-    let (trace, has_work) = (view.trace, view.timeline.events.count(Source::Work) > 0);
+    let (trace, has_work) = (view.scope.trace, view.timeline.events.count(Source::Work) > 0);
     let has_modules = trace.span_details.iter().any(|detail| operators::module_name(trace, detail).is_some());
     let offered = [("operators", operators::any(trace)), ("modules", has_modules)];
     offered.into_iter().filter_map(move |(page, is_offered)| (is_offered && has_work).then_some(page))

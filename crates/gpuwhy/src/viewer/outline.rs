@@ -95,12 +95,12 @@ pub fn outline(view: &View) -> Outline<'_> {
         to_ns: timeline.to_ns,
         work: timeline.work_extent_ns().map(|(from_ns, to_ns)| Interval { from_ns, to_ns }),
         indexing_ns: view.indexing.as_nanos() as u64,
-        frame_kinds: optional_kinds(view.trace),
-        has_recorded_stacks: !view.trace.stacks.is_empty(),
-        extra_pages: counters::pages(view.trace)
+        frame_kinds: optional_kinds(view.scope.trace),
+        has_recorded_stacks: !view.scope.trace.stacks.is_empty(),
+        extra_pages: counters::pages(view.scope.trace)
             .chain(comparisons::pages(view))
             .chain(model::pages(view))
-            .chain(memory::page(view.trace))
+            .chain(memory::page(view.scope.trace))
             .collect(),
         groups: &timeline.groups,
         tracks: timeline.tracks.iter().map(track).collect(),

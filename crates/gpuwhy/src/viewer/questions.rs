@@ -121,7 +121,7 @@ pub fn answer(view: &View, question: Question, cancel: &Cancel) -> Result<Answer
         Question::Modules => json(in_background(|| model::modules(view))?),
         Question::Memory => json(in_background(|| memory::memory(view))?),
         Question::Counters => json(counters::kernel_profiles(view.scope)),
-        Question::Listing { file, line } => json(listing::around(view.trace, &file, line)),
+        Question::Listing { file, line } => json(listing::around(view.scope.trace, &file, line)),
         Question::Metrics => json(counters::metrics(view)?),
         Question::Ranks => json(comparisons::ranks(view)?),
         Question::Diff => json(comparisons::diff(view)),

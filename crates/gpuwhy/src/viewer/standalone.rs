@@ -67,12 +67,12 @@ pub fn write(view: &View, max_events: usize, out: &mut impl Write) -> Result<Cut
             _ => parts.add_json(page, model::modules(view)?)?,
         }
     }
-    if let Some(page) = memory::page(view.trace) {
+    if let Some(page) = memory::page(view.scope.trace) {
         parts.add_json(page, memory::memory(view)?)?;
     }
     parts.add_json("ranks", comparisons::ranks(view)?)?;
     parts.add_json("diff", comparisons::diff(view))?;
-    let optional = optional_kinds(view.trace);
+    let optional = optional_kinds(view.scope.trace);
     for subset in 0..1 << optional.len() {
         let kinds: Vec<_> = (0..optional.len()).filter(|at| subset >> at & 1 == 1).map(|at| optional[at]).collect();
         parts.add_json(&format!("flame {}", json!(kinds).to_string().replace('"', "")), view.flame(&kinds)?)?;

@@ -25,7 +25,6 @@ pub struct View {
     pub title: String,
     pub session: &'static Arc<Session>,
     /// On aligned clocks, since the timeline lays the ranks side by side. Of a long recording it has all but the events.
-    pub trace: &'static Trace,
     pub scope: &'static Scope<'static>,
     pub long: Option<&'static LongEvents>,
     pub timeline: Timeline<'static>,
@@ -67,7 +66,6 @@ impl View {
         Ok(forever(View {
             title: title(session.paths()),
             session,
-            trace: scope.trace,
             scope,
             long,
             timeline,
@@ -93,7 +91,7 @@ impl View {
 
     /// The engine's tables have the recorded times, which the timeline of a job whose clocks were aligned does not.
     pub fn has_recorded_times(&self) -> bool {
-        self.trace.diagnosed(CLOCKS_ALIGNED) == 0
+        self.scope.trace.diagnosed(CLOCKS_ALIGNED) == 0
     }
 
     /// Where a timeline that has to be cut should begin: after the warm-up.
@@ -123,7 +121,7 @@ impl View {
             Some(long) => long.leaves(events).context(UNREADABLE),
             None => Ok(Leaves::of(self.scope, self.stacks())),
         })?;
-        Ok(flame::flame(events, leaves, kinds))
+        Ok(in_background(|| flame::flame(events, leaves, kinds)))
     }
 
     /// The latest search is kept. The lock is not held while searching, so that pictures do not wait for it.

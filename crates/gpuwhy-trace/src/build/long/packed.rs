@@ -31,14 +31,14 @@ pub(super) struct Widths<const N: usize> {
 
 impl<const N: usize> Widths<N> {
     /// Adds the rows to `packed`.
-    pub fn pack<T: Shelved<N>>(rows: &[T], packed: &mut Vec<u8>) -> Self {
+    pub fn pack(rows: impl Iterator<Item = [i64; N]> + Clone, packed: &mut Vec<u8>) -> Self {
         let (mut least, mut most) = ([i64::MAX; N], [i64::MIN; N]);
-        for cells in rows.iter().map(T::cells) {
+        for cells in rows.clone() {
             (0..N).for_each(|at| (least[at], most[at]) = (least[at].min(cells[at]), most[at].max(cells[at])));
         }
         let bits: [u32; N] = std::array::from_fn(|at| u64::BITS - most[at].abs_diff(least[at]).leading_zeros());
         let (mut pending, mut filled) = (0u128, 0);
-        for cells in rows.iter().map(T::cells) {
+        for cells in rows {
             for at in 0..N {
                 pending |= u128::from(cells[at].abs_diff(least[at])) << filled;
                 filled += bits[at];
@@ -108,7 +108,7 @@ impl<T: Shelved<N>, const N: usize> Packed<T, N> {
             if self.last_rows.len() == BLOCK_ROWS {
                 let offset = self.bytes.len().saturating_sub(SPARE_BYTES);
                 self.bytes.truncate(offset);
-                self.blocks.push((offset, Widths::pack(&self.last_rows, &mut self.bytes)));
+                self.blocks.push((offset, Widths::pack(self.last_rows.iter().copied(), &mut self.bytes)));
                 self.bytes.extend([0; SPARE_BYTES]);
                 self.last_rows.clear();
             }

@@ -70,7 +70,7 @@ impl<T: Shelved<N>, const N: usize> Shelf<T, N> {
     pub fn put(&mut self, rows: &[T]) -> io::Result<()> {
         let Some(place) = rows.iter().map(T::place).reduce(Place::and) else { return Ok(()) };
         let mut packed = Vec::new();
-        let widths = Widths::pack(rows, &mut packed);
+        let widths = Widths::pack(rows.iter().map(T::cells), &mut packed);
         self.file.write_all(&packed)?;
         self.blocks.push(Block { place, offset: self.bytes, rows: rows.len(), widths });
         self.bytes += packed.len() as u64;
@@ -106,20 +106,6 @@ impl<T: Shelved<N>, const N: usize> Shelf<T, N> {
             });
         }
         Ok(())
-    }
-}
-
-impl<const N: usize> Shelved<N> for [i64; N] {
-    fn cells(&self) -> [i64; N] {
-        *self
-    }
-
-    fn of_cells(cells: [i64; N]) -> Self {
-        cells
-    }
-
-    fn place(&self) -> Place {
-        Place::new(0, 0, 0)
     }
 }
 
@@ -220,6 +206,20 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    impl Shelved<3> for [i64; 3] {
+        fn cells(&self) -> [i64; 3] {
+            *self
+        }
+
+        fn of_cells(cells: [i64; 3]) -> Self {
+            cells
+        }
+
+        fn place(&self) -> Place {
+            Place::new(0, 0, 0)
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
