@@ -132,6 +132,19 @@ mod tests {
     }
 
     #[test]
+    fn a_ranges_name_loses_a_token_of_any_known_prefix() {
+        let prefixes = "hf_ sk- glpat- nvapi- xoxb- gho_ ghp_ ghr_ ghs_ ghu_ github_pat_".split(' ').map(|it| (it, 32));
+        for (prefix, length) in prefixes.chain([("AKIA", 16), ("ASIA", 16), ("AIza", 35)]) {
+            let mut rows = crate::format::BatchBuilder::default();
+            let name = rows.text(&format!("call {prefix}{}", "A".repeat(length)));
+            rows.batch.spans.push(crate::format::SpanRow { name, ..Default::default() });
+            let mut batch = rows.take();
+            mask_in(&mut batch);
+            assert_eq!(batch.text(name), "call REDACTED", "{prefix}");
+        }
+    }
+
+    #[test]
     fn ordinary_arguments_stay() {
         let lines = r#"
             x --max-tokens 100 --tokenizer gpt2 --max_new_tokens=20 TOKENIZERS_PARALLELISM=false --token-budget 4096

@@ -26,9 +26,10 @@ const HINTS: &str =
     "key keys token secret secrets password auth credential credentials login pat sas signature webhook";
 /// After these words, that letter's option takes a password. Elsewhere it is a port, a path or a probability.
 const SHORT_OPTIONS: [(&str, &str); 2] = [("login sshpass mysql mysqldump mariadb mongosh", "-p"), ("redis-cli", "-a")];
-/// A range's name is searched only if it has one of these, since `token=` is everyday text there.
-pub const SIGNS_IN_A_NAME: &str =
-    "hf_ sk- ghp_ github_pat_ AKIA AIza eyJ Bearer assword PASSWORD ecret SECRET pi_key pi-key API_KEY _TOKEN";
+/// A range's name is searched only if it has one of these, since `token=` is everyday text there. Every prefix of
+/// [`PREFIXED`] has to be among them.
+pub const SIGNS_IN_A_NAME: &str = "hf_ sk- glpat- nvapi- xox gho_ ghp_ ghr_ ghs_ ghu_ github_pat_ AKIA ASIA AIza eyJ \
+    Bearer assword PASSWORD ecret SECRET pi_key pi-key API_KEY _TOKEN";
 
 macro_rules! pattern {
     ($name:ident = $($part:literal)+) => {
