@@ -3,6 +3,7 @@
 Usage: nans.py CASE. A case goes wrong in step 4.
 """
 
+import math
 import sys
 from collections.abc import Callable
 
@@ -158,8 +159,24 @@ def clean_scaler() -> None:
         optimizer.zero_grad()
 
 
+def clean_own_scaler() -> None:
+    """Scales its loss as DeepSpeed does, without torch.amp.GradScaler."""
+    model, scale = nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 10)).cuda(), 2.0**24
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(16):
+        with torch.autocast("cuda", torch.half):
+            loss = F.cross_entropy(model(batch(32, 64)), torch.randint(10, (32,), device="cuda"))
+        (loss * scale).backward()
+        if math.isfinite(sum(float(weight.grad.div_(scale).sum()) for weight in model.parameters())):
+            optimizer.step()
+        else:
+            scale /= 2
+        optimizer.zero_grad()
+    print(scale)
+
+
 if __name__ == "__main__":
     cases = [overflow, log_zero, masked_row, sqrt_zero, compiled, graph, compiled_graph, narrow_float]
-    cases += [clean_masks, clean_scaler]
+    cases += [clean_masks, clean_scaler, clean_own_scaler]
     torch.manual_seed(0)
     {case.__name__: case for case in cases}[sys.argv[1]]()

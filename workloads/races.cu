@@ -114,7 +114,11 @@ __global__ void twice(float* data) {
 
 __global__ void store_late(float* to) {
   for (long long start = clock64(); clock64() - start < 200000000;) continue;
-  *to = 1;  // BUG before_reset
+  *to = 1;  // BUG before_reset, before_release
+}
+
+__global__ void await_flag(volatile int* flag) {
+  while (!*flag) continue;
 }
 
 int main(int argc, char** argv) {
@@ -204,6 +208,21 @@ int main(int argc, char** argv) {
          for (int i = 0; i < 2; i++) CHECK(cudaGraphLaunch(runnable, first));
        }},
       {"before_reset", [&] { store_late<<<1, 1>>>(a + COUNT), cudaDeviceReset(); }},
+      {"before_release", [&] {
+         store_late<<<1, 1>>>(a + COUNT);
+         DRIVER(cuDevicePrimaryCtxRelease_v2)(0);
+         exit(0);
+       }},
+      {"saved_early", [&] {
+         FILE* file = tmpfile();
+         CHECK(cudaMemcpyAsync(pinned, a, BYTES, cudaMemcpyDeviceToHost, first));
+         if (fwrite(pinned, BYTES, 1, file) != 1) exit(3);  // BUG saved_early
+       }},
+      {"waits_for_host", [&] {
+         volatile int* flag = reinterpret_cast<int*>(pinned);
+         await_flag<<<1, 1>>>(flag);
+         *flag = 1;
+       }},
       {"clean_half", [&] { in_half(1); }},
       {"clean_copies", [&] { upload(true), download(true), in_slices(true); }},
       {"clean_peer", [&] {

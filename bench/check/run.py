@@ -15,11 +15,12 @@ from pathlib import Path
 
 WORKLOADS = Path(__file__).resolve().parents[2] / "workloads"
 GLOBAL_RACES = ["lost_update", "cleared_in_kernel", "reversed_in_place"]
+HOST_RACES = ["refilled_early", "printed_early", "saved_early"]
 TOOLS = {
     "initcheck": ["uninit_read", "half_written", "half_of_words", "unfilled_slice"],
     "racecheck": ["shared_race", "warp_race", "cleared_late", "summed_early", *GLOBAL_RACES],
     "synccheck": ["bad_sync", "divergent_barrier", "partial_sum"],
-    "streamcheck": ["missing_fence", "two_writers", "early_total", "refilled_early", "printed_early"],
+    "streamcheck": ["missing_fence", "two_writers", "early_total", *HOST_RACES],
     "nancheck": ["half_overflow"],
 }
 PADDED = ["into_neighbour", "copy_into_padding", "managed_into_neighbour", "memset_into_padding"]
@@ -61,8 +62,9 @@ def cases(gpuwhy: str, folder: str) -> None:
         for case in names.split(", ")
     }
     print("| Case | Tool | gpuwhy | compute-sanitizer |\n|---|---|---|---|")
-    with ThreadPoolExecutor(8) as pool:
-        print(*pool.map(lambda one: compare(gpuwhy, folder, *one), planted), sep="\n", flush=True)
+    # One at a time, since some fault the GPU.
+    for source, case in planted:
+        print(compare(gpuwhy, folder, source, case), flush=True)
 
 
 def speed(gpuwhy: str, folder: str, rounds: int) -> None:

@@ -54,9 +54,11 @@ PLANTED = {
     "races half_overflow": "nancheck nan narrow",
     "races bulk_past_end": "memcheck out_of_bounds store_in_bulk",
     "races before_reset": "memcheck out_of_bounds store_late",
+    "races before_release": "memcheck out_of_bounds store_late",
     "races map_past_end": "memcheck out_of_bounds",
     "races refilled_early": "streamcheck host_race",
     "races printed_early": "streamcheck host_race",
+    "races saved_early": "streamcheck host_race",
     "races unfilled_slice": "initcheck uninitialized twice",
 }
 # The tool, the kind, and words of the line.
@@ -102,7 +104,12 @@ def check(gpuwhy, tool, *program, status, options=()):
     return report["errors"]
 
 
-@pytest.mark.parametrize("case", PLANTED)
+def may_fault(cases, tool_of):
+    """Bad accesses and bad barriers can fault or hang the GPU if the checker misses them."""
+    return [pytest.param(it, marks=[pytest.mark.faults] * (tool_of(it) in ("memcheck", "synccheck"))) for it in cases]
+
+
+@pytest.mark.parametrize("case", may_fault(PLANTED, lambda case: PLANTED[case].split()[0]))
 def test_a_planted_error_is_found_at_its_line_and_nothing_else(gpuwhy, built, case):
     (program, name), (tool, kind, *kernel) = case.split(), PLANTED[case].split()
     errors = check(gpuwhy, tool, built[program], name, status=1)
@@ -149,7 +156,7 @@ def test_the_threads_of_the_field_read_weights_that_another_stream_is_still_conv
     }
 
 
-@pytest.mark.parametrize("case", SLIPS)
+@pytest.mark.parametrize("case", may_fault(SLIPS, lambda case: SLIPS[case][0]))
 def test_an_everyday_slip_is_found_at_its_line(gpuwhy, built, case):
     tool, kind, words = SLIPS[case]
     gpuwhy.record(built["slips"], case, command="check", options=["--tool", tool], status=1)
@@ -189,7 +196,7 @@ def test_a_nan_in_a_graph_of_compiled_kernels_names_the_right_one(gpuwhy):
     assert first["kernel"].startswith("triton") and "sqrt" in first["kernel"] and "tl.store" in first["source"]
 
 
-@pytest.mark.parametrize("case", ["clean_masks", "clean_scaler"])
+@pytest.mark.parametrize("case", ["clean_masks", "clean_scaler", "clean_own_scaler"])
 def test_intended_infinities_raise_no_alarm(gpuwhy, case):
     assert check(gpuwhy, "nancheck", sys.executable, WORKLOADS / "nans.py", case, status=0) == []
 
@@ -205,10 +212,18 @@ def test_a_wrong_mask_in_triton_is_found_with_its_tensor(gpuwhy):
     assert error["related"][0]["origin"].startswith("wrong_mask.py:")
 
 
+@pytest.mark.parametrize(("tool", "status"), [("memcheck", 0), ("streamcheck", 2)])
+def test_a_kernel_that_waits_for_the_host_does_not_hang_the_program(gpuwhy, built, tool, status):
+    done = gpuwhy.record(built["races"], "waits_for_host", command="check", options=["--tool", tool], status=status)
+    assert "waits_for_host: cudaSuccess" in done.stdout
+    assert ("has run for 60 s" in " ".join(done.stderr.split())) == (status == 2)
+
+
 def test_filters_leave_other_kernels_unchecked(gpuwhy, built):
     assert check(gpuwhy, "memcheck", built["bugs"], "oob_write", status=0, options=["-k", "fill"]) == []
 
 
+@pytest.mark.faults
 def test_a_fault_in_a_plain_run_names_its_kernel_and_the_next_step(gpuwhy, built):
     gpuwhy.record(built["bugs"], "wild_pointer", options=["--blocking"])
     (error,) = gpuwhy.report()["errors"]
@@ -217,6 +232,7 @@ def test_a_fault_in_a_plain_run_names_its_kernel_and_the_next_step(gpuwhy, built
 
 @pytest.mark.skipif(not shutil.which("cuda-gdb"), reason="needs cuda-gdb")
 @pytest.mark.parametrize("by", ["name", "error"])
+@pytest.mark.faults
 def test_debug_stops_in_the_kernel(gpuwhy, built, by):
     check(gpuwhy, "memcheck", built["bugs"], "oob_write", status=1)
     stop = ["-k", "write_past_end"] if by == "name" else ["--error", gpuwhy.recording]

@@ -24,6 +24,7 @@ def kill(gpuwhy, run, victims):
 
 
 @pytest.mark.parametrize("victims", ["program", "both"])
+@pytest.mark.faults
 def test_a_hung_kernel_is_unfinished_and_those_around_it_are_not(gpuwhy, built, victims):
     run = gpuwhy.begin(built["scenes"], "hang")
     deadline = time.monotonic() + 20
@@ -72,6 +73,7 @@ def test_the_program_outlives_gpuwhy_and_is_still_recorded(gpuwhy, built):
     assert gpuwhy.assert_whole()["kernels"]["count"] == 11
 
 
+@pytest.mark.faults
 def test_only_the_kernel_that_faulted_is_unfinished(gpuwhy, built):
     gpuwhy.record(built["scenes"], "fault", status=-signal.SIGABRT)
     states = [(row["short_name"], row["state"]) for row in gpuwhy.stats("trace")]

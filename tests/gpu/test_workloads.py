@@ -66,6 +66,7 @@ def test_kernels_records(gpuwhy, built):
 
 
 @pytest.mark.parametrize("case", [*BUGS.split(), "missing_fence", "clean_fence", *FAULTS])
+@pytest.mark.faults
 def test_bugs_records(gpuwhy, built, case):
     done = gpuwhy.record(built["bugs"], case)
     errors = gpuwhy.report()["errors"]

@@ -19,13 +19,18 @@ dynamic_library! {
 
 static DRIVER: LazyLock<Option<Contexts>> = LazyLock::new(|| Contexts::load(driver::LIBRARY.as_ref()).ok());
 
-/// Returns when all of the context's work has ended. The thread may have another context current, or none.
+/// Returns when all of the context's work has ended.
 pub fn wait_for(context: usize) {
+    within(context, wait_for_current);
+}
+
+/// Runs `body` with this context current, if it still exists. The thread may have another current, or none.
+pub fn within(context: usize, body: impl FnOnce()) {
     let Some(driver) = DRIVER.as_ref() else { return };
     // SAFETY: the driver checks the handle, and the thread's own context is current again afterwards.
     unsafe {
         if (driver.push)(context) == 0 {
-            (driver.synchronize)();
+            body();
             fetch(|out| (driver.pop)(out));
         }
     }

@@ -224,6 +224,15 @@ fn the_host_must_wait_for_a_copy_before_it_uses_the_buffer() {
 }
 
 #[test]
+fn a_system_call_that_uses_the_buffer_too_early_works_and_is_reported() {
+    for (case, line) in [("pinned_file", "saves early"), ("pinned_upload_file", "loads early")] {
+        is_found_until_mended("streamcheck", case, "host_race");
+        let (status, said, report) = check(&Sandbox::new(), "--tool streamcheck --error-exitcode 0", case);
+        assert_eq!((status, &report["errors"][0]["line"]), (0, &json!(line_that(line))), "{said}");
+    }
+}
+
+#[test]
 fn a_crash_of_the_programs_own_still_reaches_its_handler_or_kills_it() {
     let status = |case| command(&Sandbox::new(), "--tool streamcheck", case).output().unwrap().status;
     assert_eq!(status("pinned:mended:crash:own_handler").code(), Some(5));

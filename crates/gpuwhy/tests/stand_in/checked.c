@@ -140,6 +140,9 @@ int main(int argc, char** argv) {
     if (strstr(argv[2], "upload")) cudaCopy("cudaMemcpyAsync", a, (char*)pinned, 100, 2, TO_DEVICE), first = pinned[0];
     else cudaCopy("cudaMemcpyAsync", (char*)pinned, a, 100, 2, TO_HOST);  // downloads
     if (has_barrier) cudaCallDriver("cuStreamSynchronize", (size_t[]){2});
+    FILE* file = fopen("/dev/zero", "r+");
+    if (strstr(argv[2], "upload_file")) return read(fileno(file), (char*)pinned + 9, 50) != 50 ? 7 : 0;  // loads early
+    if (strstr(argv[2], "file")) return write(fileno(tmpfile()), (char*)pinned + 9, 50) != 50 ? 7 : 0;  // saves early
     if (strstr(argv[2], "upload")) pinned[9] = 1;
     else first = pinned[9];  // reads early
     if (strstr(argv[2], "crash")) *(char*)mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) = 1;

@@ -10,7 +10,7 @@ use super::memory::Event;
 use super::model::order::Stream;
 use super::modules::HAS_LOADED;
 use super::nan::operators;
-use super::{Checker, State, arguments, host_races};
+use super::{Checker, State, arguments, host_races, waiting};
 use crate::format::keys::error;
 use crate::inject::lock;
 use crate::inject::recorder::stacks::Stack;
@@ -39,6 +39,8 @@ pub struct Kind {
     ends_watch: bool,
     /// What the context's running kernels find would go with it.
     ends_context: bool,
+    /// It ends the context if it is the last such call.
+    releases_context: bool,
 }
 
 #[derive(Default)]
@@ -106,6 +108,7 @@ fn kind_of(name: &str) -> Kind {
         allocates: has(&["lloc", "MemMap", "MemSetAccess"]),
         orders_all: name.contains("Memcpy") && name.contains("Peer") && !name.contains("Async"),
         ends_context: has(&["cuCtxDestroy", "PrimaryCtxReset", "DeviceReset"]),
+        releases_context: name.contains("PrimaryCtxRelease"),
         ends_watch: has(&[
             "HostFunc",
             "Callback",
@@ -164,8 +167,13 @@ impl Checker {
             let named = name.starts_with("cuCtxDestroy").then(|| unsafe { *data.parameters() });
             let context = named.unwrap_or(data.context());
             if lock(&self.state).contexts.contains_key(&context) {
-                super::let_kernels_end(vec![context]);
+                waiting::let_kernels_end(vec![context]);
             }
+        }
+        // SAFETY: that call takes the device as its one argument.
+        if kind.releases_context && waiting::count_reference(unsafe { *data.parameters().cast() }, -1) {
+            let contexts = Vec::from_iter(lock(&self.state).contexts.keys().copied());
+            waiting::let_kernels_end(contexts);
         }
         if self.settings.tool == Tool::Streamcheck {
             lock(&self.events).extend(kind.orders_all.then_some(Event::AllDone));
@@ -230,6 +238,10 @@ impl Checker {
         let name = unsafe { text(data.name()) };
         self.padding_ends(data, &name, has_worked);
         self.note_call_ended(&name);
+        if has_worked && name == "cuDevicePrimaryCtxRetain" {
+            // SAFETY: it takes the device second.
+            waiting::count_reference(unsafe { *data.parameters().add(1).cast() }, 1);
+        }
         let event = match self.settings.tool {
             Tool::Memcheck if name.starts_with("cuStreamEndCapture") => Some(Event::Capture(false)),
             _ if !has_worked => None,

@@ -6,7 +6,7 @@ use super::errors::{Error, Location};
 use super::memory::{Buffer, Memory, Rows};
 use super::model::order::Stamp;
 use super::traps::{self, PAGE_BYTES};
-use super::{State, wording};
+use super::{State, file_calls, wording};
 use crate::format::keys::error;
 
 /// Beyond these the oldest go unwatched, since each splits a mapping, and a process may have only so many.
@@ -53,6 +53,7 @@ impl State {
         let oldest = (copies.watched.len() >= MOST_COPIES).then(|| copies.watched.remove(0).number);
         traps::lift(|other, set| Some(other) == oldest || (set.start < pages.end && pages.start < set.end));
         copies.count += 1;
+        file_calls::follow();
         match traps::set(number, pages, !is_download) {
             true => copies.watched.push(Copy { number, stamp, place, buffer: *buffer, bytes, is_download }),
             false => self.errors.not_modelled("the host's use of pinned memory, since it could not be trapped", ""),

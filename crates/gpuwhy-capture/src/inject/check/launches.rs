@@ -122,6 +122,8 @@ pub struct Launching {
     /// Its address, and its count of entries.
     pub table: (u64, usize),
     pub frees: Vec<u64>,
+    /// One of its kernels that may wait for a word of memory to change.
+    pub polling_kernel: Option<&'static str>,
     new_kernels: Vec<(Arc<Module>, &'static str)>,
     writes_unseen: bool,
     terms: Option<Terms>,
@@ -246,11 +248,13 @@ impl Checker {
             place: if is_node { Location { what: "A graph", kernel: "", ..place } } else { place },
             table: (table.address, table.count),
             frees: Vec::new(),
+            polling_kernel: None,
             new_kernels: Vec::new(),
             writes_unseen: false,
             terms: None,
         });
         launching.new_kernels.extend(is_new.then(|| (module.clone(), name)));
+        launching.polling_kernel = launching.polling_kernel.or(function.may_wait.then_some(name));
         launching.writes_unseen |=
             function.unseen().any(|kind| matches!(kind, Unseen::TensorStore | Unseen::BulkCopy | Unseen::SurfaceStore));
         let unseen = function.unseen().filter_map(|kind| wording::unseen(kind, tool, module.has_bulk_patches));
@@ -321,9 +325,10 @@ impl Checker {
     }
 
     /// Once the call has returned.
-    pub(super) fn launch_ends(&self, state: &mut State) -> Result {
+    pub(super) fn launch_ends(&'static self, state: &mut State) -> Result {
         let Some(launching) = state.launching.take() else { return Ok(()) };
         launching.new_kernels.iter().for_each(|(module, name)| module.locate(self, name));
+        self.settings.tool.has_shadows().then(|| self.outwait_polling(&launching)).transpose()?;
         // A fault is told by the program's next call.
         if self.settings.tool.has_shadows() && self.api.synchronize(launching.stream.handle).is_err() {
             state.errors.is_context_dead = true;

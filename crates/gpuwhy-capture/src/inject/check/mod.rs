@@ -9,6 +9,7 @@ mod arguments;
 mod callbacks;
 mod calls;
 mod errors;
+mod file_calls;
 mod host_races;
 mod launches;
 mod mailboxes;
@@ -21,11 +22,12 @@ mod shadows;
 mod streams;
 pub mod tensors;
 mod traps;
+mod waiting;
 mod wording;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, MutexGuard, TryLockError, mpsc};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -35,14 +37,11 @@ use super::check::model::order::Order;
 use super::recorder::Recorder;
 use super::recorder::backend::{Backend, PerProcess};
 use super::recorder::selection::Selection;
-use super::recorder::writer::{Occasion, Output, with_signals_blocked};
+use super::recorder::writer::{Occasion, Output};
 use super::{guard, lock};
 use crate::format::keys;
 use crate::nvidia::sanitizer::{Result, Sanitizer};
 use crate::protocol::check_settings::{CheckSettings, Tool};
-
-/// How long a program that exits, or ends a context, with kernels still running is held up for them.
-const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 
 static CHECKER: PerProcess<Checker> = PerProcess::new();
 
@@ -195,20 +194,8 @@ impl Checker {
     fn before_exit(&'static self) {
         host_races::stop_watching();
         let contexts: Vec<usize> = self.try_lock().iter().flat_map(|state| state.contexts.keys().copied()).collect();
-        let_kernels_end(contexts);
+        waiting::let_kernels_end(contexts);
         self.recorder.mailbox.write_now(Occasion::Flush);
         self.is_closed.store(true, SeqCst);
-    }
-}
-
-/// Another thread waits, since a kernel may be meant to run until its context is destroyed.
-fn let_kernels_end(contexts: Vec<usize>) {
-    let (sender, done) = mpsc::channel();
-    let wait = move || {
-        calls::as_checker(|| contexts.into_iter().for_each(crate::nvidia::contexts::wait_for));
-        sender.send(())
-    };
-    if with_signals_blocked(|| std::thread::Builder::new().spawn(wait)).is_ok() {
-        let _ = done.recv_timeout(EXIT_PATIENCE);
     }
 }

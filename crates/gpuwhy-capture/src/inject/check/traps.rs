@@ -87,6 +87,23 @@ pub fn lift(is_over: impl Fn(u64, &Range<u64>) -> bool) {
     }
 }
 
+/// Uses the first of these bytes in each trap, as the program is about to by a way that would not spring it.
+pub fn touch(bytes: Range<u64>, is_write: bool) {
+    // A signal's handler or a forked child may find the lock held for good.
+    let lock_soon = |_| TRAPS.try_lock().map_err(|_| std::thread::yield_now()).ok();
+    let Some(traps) = (0..8).find_map(lock_soon) else { return };
+    let shared = traps.set.iter().map(|(_, pages)| pages.start.max(bytes.start)..pages.end.min(bytes.end));
+    let addresses = Vec::from_iter(shared.filter(|shared| !shared.is_empty()).map(|shared| shared.start as *mut u8));
+    drop(traps);
+    for address in addresses {
+        // SAFETY: it lies in a pinned buffer that the program is using, and keeps its value.
+        unsafe {
+            let value = address.read_volatile();
+            is_write.then(|| address.write_volatile(value));
+        }
+    }
+}
+
 pub fn take_sprung() -> Vec<Sprung> {
     std::mem::take(&mut lock(&TRAPS).sprung)
 }

@@ -76,6 +76,7 @@ fn instructions(code: &[u8]) -> impl Iterator<Item = Instruction> {
 pub struct Traits {
     has_fence: bool,
     has_strong_load: bool,
+    has_fetching_atomic: bool,
     pub has_call: bool,
     pub has_shuffle: bool,
 }
@@ -85,6 +86,7 @@ impl Traits {
         let one = |it: Instruction| Traits {
             has_fence: it.opcode() == 0x192,
             has_strong_load: it.opcode() <= 0x181 && it.is_strong(architecture),
+            has_fetching_atomic: matches!(it.opcode(), 0x18a | 0x18b | 0x1a8 | 0x1a9) && it.target() != NO_REGISTER,
             has_call: matches!(it.opcode(), 0x143 | 0x144),
             has_shuffle: it.opcode() == 0x189,
         };
@@ -95,9 +97,15 @@ impl Traits {
         Traits {
             has_fence: self.has_fence || other.has_fence,
             has_strong_load: self.has_strong_load || other.has_strong_load,
+            has_fetching_atomic: self.has_fetching_atomic || other.has_fetching_atomic,
             has_call: self.has_call || other.has_call,
             has_shuffle: self.has_shuffle || other.has_shuffle,
         }
+    }
+
+    /// Whether it can see memory change as it runs, and so wait for the host or for another kernel.
+    pub fn may_wait(self) -> bool {
+        self.has_strong_load || self.has_fetching_atomic
     }
 
     pub fn fences(self) -> u32 {
@@ -238,5 +246,6 @@ mod tests {
         let fence = (0x7992, 0x000f_ec00_0000_2000);
         let fences = [&new[..], &[new[0], fence], &[new[2], fence]].map(|it| Traits::of(&code(it), 90).fences());
         assert_eq!(fences, [NO_FENCES, HAS_FENCES, MAY_POLL]);
+        assert_eq!(new.map(|load| Traits::of(&code(&[load]), 90).may_wait()), [false, false, true]);
     }
 }

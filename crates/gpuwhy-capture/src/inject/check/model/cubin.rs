@@ -64,6 +64,8 @@ pub struct Function {
     pub frame_bytes: u32,
     /// See [`Traits::fences`]. What it calls is counted in.
     pub fences: u32,
+    /// See [`Traits::may_wait`]. What it calls is counted in.
+    pub may_wait: bool,
     unseen: u8,
 }
 
@@ -75,6 +77,7 @@ impl Function {
         shared_to: 1 << 18,
         frame_bytes: 0,
         fences: MAY_POLL,
+        may_wait: true,
         unseen: 0,
     };
 
@@ -197,7 +200,8 @@ impl Cubin {
         let called = traits.iter().filter(|(name, _)| !functions[*name].is_kernel).map(|(_, own)| *own);
         let called = called.fold(Traits::default(), Traits::with);
         for (name, own) in traits {
-            functions.get_mut(name)?.fences = if own.has_call { own.with(called) } else { own }.fences();
+            let (function, all) = (functions.get_mut(name)?, if own.has_call { own.with(called) } else { own });
+            (function.fences, function.may_wait) = (all.fences(), all.may_wait());
         }
         let global: Vec<_> = named(".nv.global").map(|(_, section)| Some(section.index())).collect();
         let is_variable = |symbol: &object::Symbol| symbol.size() > 0 && global.contains(&symbol.section_index());

@@ -5,7 +5,8 @@
 //!
 //! - an infinity, once it turns into a NaN or the host reads it as a number;
 //! - a NaN at once, or, if a backward node or a compiled region made it, once it is read outside that;
-//! - and either, if a backward pass made it, only once an optimizer steps without a scaler having looked.
+//! - and either, if a backward pass made it, only once an optimizer steps without a scaler having looked;
+//! - and if that was in FP16, only if it outlives that step, since the program may have a scaler of its own.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -51,6 +52,8 @@ pub struct Work {
     /// Numbers the call of the backward node or compiled region that it is part of, or is 0.
     pub enclosure: u64,
     pub is_backward: bool,
+    /// It writes FP16, the one type whose range is so small that losses are scaled.
+    pub is_half: bool,
     /// The kinds of value that it is meant to write, as a fill with infinity is.
     pub intends: u32,
 }
@@ -69,6 +72,8 @@ pub struct Origins<Place> {
     /// The first that the scaler excused in this step, and how many steps in a row had one.
     excused: Option<Verdict<Place>>,
     overflows: u32,
+    /// Of the latest backward pass.
+    step: u64,
     has_verdict: bool,
     pub verdicts: Vec<Verdict<Place>>,
 }
@@ -76,7 +81,7 @@ pub struct Origins<Place> {
 impl<Place> Default for Origins<Place> {
     fn default() -> Self {
         let (memory, waiting, verdicts) = Default::default();
-        Origins { memory, waiting, excused: None, overflows: 0, has_verdict: false, verdicts }
+        Origins { memory, waiting, excused: None, overflows: 0, step: 0, has_verdict: false, verdicts }
     }
 }
 
@@ -206,10 +211,33 @@ impl<Place: Clone> Origins<Place> {
         }
     }
 
-    /// An optimizer steps, or the program ends.
-    pub fn no_scaler_came(&mut self) {
-        self.has_verdict |= !self.waiting.is_empty();
-        self.verdicts.append(&mut self.waiting);
+    /// Work of this step, or of an optimizer's, has met these kinds of value.
+    pub fn work_met(&mut self, kinds: u32, work: Work, step: u64, is_in_optimizer: bool) {
+        let is_later = step > self.step;
+        if work.is_backward && is_later {
+            self.step_survived();
+            self.step = step;
+        } else if is_in_optimizer || (is_later && kinds & IS_NAN != 0) {
+            self.report(|verdict| kinds != 0 || !verdict.origin.work.is_half);
+        }
+    }
+
+    /// The program ends in this step.
+    pub fn end(&mut self, step: u64) {
+        (step > self.step).then(|| self.step_survived());
+        self.report(|_| true);
+    }
+
+    /// What still waits has reached no weight, so the program has dropped that gradient.
+    fn step_survived(&mut self) {
+        self.waiting.retain(|verdict| !verdict.origin.work.is_half);
+    }
+
+    fn report(&mut self, is_due: impl Fn(&Verdict<Place>) -> bool) {
+        for verdict in self.waiting.extract_if(.., |verdict| is_due(verdict)) {
+            self.has_verdict = true;
+            self.verdicts.push(verdict);
+        }
     }
 }
 
@@ -217,11 +245,11 @@ impl<Place: Clone> Origins<Place> {
 mod tests {
     use super::*;
 
-    const FORWARD: Work = Work { enclosure: 0, is_backward: false, intends: 0 };
+    const FORWARD: Work = Work { enclosure: 0, is_backward: false, is_half: false, intends: 0 };
     const FILL: Work = Work { intends: IS_INFINITE, ..FORWARD };
 
     fn node(enclosure: u64) -> Work {
-        Work { enclosure, is_backward: true, intends: 0 }
+        Work { enclosure, is_backward: true, ..FORWARD }
     }
 
     /// Each step writes a new buffer from the one before.
@@ -240,7 +268,7 @@ mod tests {
     fn verdicts(steps: &[(&'static str, Work, u32)]) -> Vec<(&'static str, How, Option<&'static str>)> {
         let mut origins = Origins::default();
         chain(&mut origins, steps);
-        origins.no_scaler_came();
+        origins.end(0);
         blamed(&origins)
     }
 
@@ -281,7 +309,7 @@ mod tests {
             origins.scaler_read(gradient.clone(), if step == 9 { 0 } else { IS_NAN }, || "unscale");
             let inputs = origins.causes([gradient].into_iter());
             origins.wrote(FORWARD, 9..10, if step == 9 { 0 } else { IS_NAN }, inputs, || "clip");
-            origins.no_scaler_came();
+            origins.end(0);
             if step == 9 {
                 origins.excused = None;
             }
@@ -292,13 +320,34 @@ mod tests {
     }
 
     #[test]
+    fn an_overflow_in_fp16_that_reaches_no_weight_is_a_scalers_own() {
+        // Whether it is in FP16, what the optimizer and the next forward pass meet, the last step, and the verdicts.
+        for (is_half, in_optimizer, in_forward, last_step, expected) in [
+            (true, 0, IS_INFINITE, 2, 0),
+            (true, IS_INFINITE, 0, 2, 1),
+            (true, 0, IS_NAN, 2, 1),
+            (true, 0, 0, 1, 1),
+            (false, 0, 0, 2, 1),
+        ] {
+            let mut origins = Origins::default();
+            origins.work_met(IS_INFINITE, node(1), 1, false);
+            chain(&mut origins, &[("matmul", Work { is_half, ..node(1) }, IS_INFINITE), ("next", node(2), IS_NAN)]);
+            origins.work_met(in_optimizer, FORWARD, 1, true);
+            origins.work_met(in_forward, FORWARD, last_step, false);
+            origins.work_met(0, node(3), last_step, false);
+            origins.end(last_step);
+            assert_eq!(blamed(&origins), [("matmul", How::Infinity, Some("next"))][..expected]);
+        }
+    }
+
+    #[test]
     fn a_scaler_excuses_the_overflow_of_another_rank() {
         let mut origins = Origins::default();
         origins.read(FORWARD, 0..1, IS_NAN, false, || "average");
         origins.scaler_read(0..1, IS_NAN, || "unscale");
         let norm = chain(&mut origins, &[("norm", FORWARD, IS_NAN)]);
         origins.read(FORWARD, norm, IS_NAN, true, || "item");
-        origins.no_scaler_came();
+        origins.end(0);
         assert_eq!(blamed(&origins), []);
     }
 

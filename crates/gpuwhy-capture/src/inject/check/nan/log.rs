@@ -8,7 +8,7 @@ use crate::grouped;
 use crate::inject::check::errors::{During, Error, Location};
 use crate::inject::check::launches::{Site, site_of};
 use crate::inject::check::model::layout::{INPUT_SHIFT, IS_INFINITE, IS_NAN, SIGHTINGS, Sighting};
-use crate::inject::check::model::origins::{Causes, How, MOST_OVERFLOWS, Origins, Verdict};
+use crate::inject::check::model::origins::{Causes, How, MOST_OVERFLOWS, Origins, Verdict, Work};
 use crate::inject::check::model::tensor::{Element, Tensor};
 use crate::inject::check::{Checker, State, wording};
 use crate::inject::recorder::stacks::Stack;
@@ -40,10 +40,11 @@ impl Operation {
 
     fn follow(&self, sighting: &Sighting, origins: &mut Origins<Found>) {
         let Some(tensor) = self.scanned.get(sighting.index as usize) else { return };
-        let (work, span, kinds) = (self.moment.work, tensor.span(), sighting.kinds & KINDS);
+        let work = Work { is_half: tensor.element == Element::Float16, ..self.moment.work };
+        let (span, kinds) = (tensor.span(), sighting.kinds & KINDS);
         let found = || self.found(tensor, sighting);
-        if self.moment.is_in_optimizer && self.role != Role::ChecksScale {
-            origins.no_scaler_came();
+        if self.role != Role::ChecksScale {
+            origins.work_met(kinds, work, self.moment.during.step.unwrap_or(0), self.moment.is_in_optimizer);
         }
         match self.role {
             Role::ChecksScale => origins.scaler_read(span, kinds, found),
@@ -85,6 +86,11 @@ impl Nans {
     fn follow_store(&mut self, sighting: &Sighting, site: &Site) {
         let launch = self.launches.binary_search_by_key(&(sighting.work as u32), |launch| launch.0);
         let moment = launch.map(|at| self.launches[at].1).unwrap_or_default();
+        let element = Element::numbered(sighting.index).unwrap_or(Element::Float32);
+        let work = Work { is_half: element == Element::Float16, ..moment.work };
+        if moment.is_in_optimizer {
+            self.origins.work_met(sighting.kinds & KINDS, work, moment.during.step.unwrap_or(0), true);
+        }
         let found = || {
             let stack = if moment.forward_stack != 0 {
                 Stack { python: moment.forward_stack, native: 0 }
@@ -92,7 +98,6 @@ impl Nans {
                 site.place.stack
             };
             let location = site.at(sighting.pc, sighting.block, site.thread_index(sighting.thread));
-            let element = Element::numbered(sighting.index).unwrap_or(Element::Float32);
             let [elements, first] = [sighting.end, sighting.first].map(|to| (to - sighting.start) / element.bytes());
             // A graph's kernel knows no more of a tensor than its type.
             let has_bounds = sighting.count != 0;
@@ -104,12 +109,12 @@ impl Nans {
             }
         };
         let known = self.origins.causes(std::iter::once(sighting.cause..sighting.cause + 1));
-        let inputs = Origins::confirmed(known, sighting.kinds >> INPUT_SHIFT, moment.work, found);
+        let inputs = Origins::confirmed(known, sighting.kinds >> INPUT_SHIFT, work, found);
         // Its NaNs and its infinities are logged apart.
         let range = sighting.start..sighting.end;
         let has_nan = self.origins.causes([range.clone()].into_iter()).nan.is_some();
         if sighting.kinds & IS_NAN != 0 || !has_nan || self.latest_store != (sighting.work, sighting.start) {
-            self.origins.wrote(moment.work, range, sighting.kinds & KINDS, inputs, found);
+            self.origins.wrote(work, range, sighting.kinds & KINDS, inputs, found);
         }
         self.latest_store = (sighting.work, sighting.start);
     }
@@ -178,7 +183,7 @@ impl Checker {
 
     pub(in crate::inject::check) fn report_nans(&self, state: &mut State, is_last: bool) {
         if is_last {
-            state.nans.origins.no_scaler_came();
+            state.nans.origins.end(self.step());
         }
         for verdict in std::mem::take(&mut state.nans.origins.verdicts) {
             state.errors.add_from_host(self.word(verdict));

@@ -224,12 +224,16 @@ impl Checker {
         (stack, innermost)
     }
 
-    fn moment_in(&self, thread: &Thread, module: &'static str) -> Moment {
-        let Moment { work, during, forward_stack, .. } = thread.moment;
+    /// Counted from 1.
+    pub(super) fn step(&self) -> u64 {
         // A scaler skips the optimizer's step after an overflow, and there may be several optimizers.
         let [scaler, optimizer] =
             [&self.operators.scaler_steps, &self.operators.optimizer_steps].map(|it| it.load(Relaxed));
-        let done = if scaler > 0 { scaler } else { optimizer };
+        1 + if scaler > 0 { scaler } else { optimizer }
+    }
+
+    fn moment_in(&self, thread: &Thread, module: &'static str) -> Moment {
+        let Moment { work, during, forward_stack, .. } = thread.moment;
         let pass = match () {
             _ if work.is_backward => "backward",
             _ if thread.moment.is_in_optimizer => "optimizer",
@@ -237,7 +241,7 @@ impl Checker {
             _ => "",
         };
         let module = if forward_stack != 0 { during.module } else { module };
-        Moment { during: During { step: Some(done + 1), module, pass, ..during }, ..thread.moment }
+        Moment { during: During { step: Some(self.step()), module, pass, ..during }, ..thread.moment }
     }
 
     /// For a patched kernel's launch.
