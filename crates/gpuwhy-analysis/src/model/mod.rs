@@ -4,6 +4,7 @@
 
 mod arguments;
 pub mod cost;
+pub mod folded;
 mod matrix;
 pub mod modules;
 pub mod operators;
@@ -28,7 +29,7 @@ use arguments::Arguments;
 use cost::Cost;
 
 /// An operator with its shapes and types.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Signature<'a> {
     pub operator: &'a str,
     pub family: Family,
@@ -39,11 +40,12 @@ pub struct Signature<'a> {
     pub arithmetic: Option<Arithmetic>,
 }
 
-/// One call of an operator, or one kernel that is in none.
+/// One call of an operator, or one kernel that is in none. In a [folded](folded) model it stands for `count` of those.
 #[derive(Debug)]
 pub struct Operation {
     /// An index into [`Model::signatures`].
     pub signature: usize,
+    pub count: u64,
     pub gpu_ns: i64,
     pub module: Option<Module>,
     pub phase: Phase,
@@ -159,7 +161,7 @@ impl<'a> Model<'a> {
             if index == next {
                 let (module, phase) = operators.module_of_work(work);
                 let peaks = peaks[trace.streams[work.stream].device.index()];
-                model.operations.push(Operation { signature: 0, gpu_ns: 0, module, phase, peaks });
+                model.operations.push(Operation { signature: 0, count: 1, gpu_ns: 0, module, phase, peaks });
                 longest.push((span, work));
             }
             let weight = |work: &Work| {
@@ -200,6 +202,6 @@ impl<'a> Model<'a> {
         (signature.arithmetic.is_some() || !is_matrix(signature.family)).then_some(())?;
         let (floor_ns, limiter) = signature.cost.floor_ns(operation.peaks?, signature.arithmetic)?;
         // A tensor that is still in the L2 cache comes faster than memory could give it.
-        Some((floor_ns.min(operation.gpu_ns as f64), limiter))
+        Some(((floor_ns * operation.count as f64).min(operation.gpu_ns as f64), limiter))
     }
 }

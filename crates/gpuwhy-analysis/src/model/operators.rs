@@ -28,8 +28,10 @@ pub struct Sums {
 impl Sums {
     pub fn add(&mut self, model: &Model, operation: &Operation) {
         let cost = &model.signature(operation).cost;
-        let plus = |sum: Option<f64>, own: Option<f64>| sum.into_iter().chain(own).reduce(|a, b| a + b);
-        (self.count, self.gpu_ns) = (self.count + 1, self.gpu_ns.saturating_add(operation.gpu_ns));
+        let plus = |sum: Option<f64>, each: Option<f64>| {
+            sum.into_iter().chain(each.map(|each| each * operation.count as f64)).reduce(|a, b| a + b)
+        };
+        (self.count, self.gpu_ns) = (self.count + operation.count, self.gpu_ns.saturating_add(operation.gpu_ns));
         (self.flops, self.bytes) = (plus(self.flops, cost.flops), plus(self.bytes, cost.bytes));
         self.counted_ns = self.counted_ns.saturating_add(cost.flops.map_or(0, |_| operation.gpu_ns));
         if let Some((floor_ns, limiter)) = model.floor_ns(operation) {

@@ -14,6 +14,8 @@ use crate::base::intervals::Intervals;
 use crate::index::collective_operators;
 use crate::index::operators::described_times;
 use crate::index::scope::Scope;
+use crate::model::Model;
+use crate::model::folded::Folded;
 use crate::replay::pieces::{PIECE_EVENTS, Pieces};
 use crate::report::pieces::has_sampled_counters;
 use crate::steps::window::MOST_EVENTS;
@@ -78,6 +80,28 @@ impl LongEvents {
         let last = launched.work.iter().rfind(|work| work.call.is_some_and(is_earlier));
         // Described steps that come later are left out, since they would leave a hole in the numbers.
         Pieces::new(&self.long, PIECE_EVENTS).excerpt(Some(i64::MIN..last.map_or(0, |it| it.start_ns).max(stop_ns) + 1))
+    }
+
+    /// An excerpt with every module and operator of a default recording, which [`Self::model`] can name things by.
+    pub fn home(&self) -> io::Result<Trace> {
+        self.pieces().excerpt(Some(i64::MIN..i64::MIN + 1))
+    }
+
+    /// Of the whole run. `None` if a module runs that `home` lacks.
+    pub fn model<'a>(&self, home: &'a Scope<'a>) -> io::Result<Option<Model<'a>>> {
+        let (pieces, mut folded) = (self.pieces(), Some(Folded::new(home)));
+        pieces.for_each(pieces.shares.iter(), |trace, share| {
+            folded.take_if(|folded| folded.add(&Scope::whole(trace), |work| share.contains(&work.start_ns)).is_none());
+            io::Result::Ok(())
+        })?;
+        Ok(folded.map(Folded::finish))
+    }
+
+    /// The run until its last allocation, where that is little of it. Frees need no events to explain them.
+    pub fn while_allocating(&self) -> io::Result<Option<Trace>> {
+        let last_ns = self.long.outline().allocations.iter().rfind(|it| !it.freed).map_or(0, |it| it.time_ns);
+        let is_early = self.long.time_after(i64::MIN, 2 * MOST_EVENTS as isize).is_none_or(|stop_ns| last_ns < stop_ns);
+        is_early.then(|| self.pieces().excerpt(Some(i64::MIN..last_ns + 1))).transpose()
     }
 
     pub fn whole(&self) -> io::Result<Trace> {

@@ -9,6 +9,9 @@ use super::long::LongEvents;
 use super::search::Search;
 use super::stacks::Stacks;
 use super::*;
+use crate::model::Model;
+use crate::model::modules::{Grouping, by};
+use crate::model::operators::by_shape;
 use crate::replay::Analysis;
 use crate::replay::pieces::MOST_HELD_EVENTS;
 use crate::report::long_run_tests::Program;
@@ -62,4 +65,31 @@ fn it_equals_the_whole_runs_whether_the_host_waits_or_runs_far_ahead() {
             }
         }
     }
+}
+
+#[test]
+fn a_real_runs_operators_and_modules_add_up_over_its_pieces() {
+    let paths = [concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/recordings/gpt2-training.gpuwhy").into()];
+    let mut shelved = LongBuilder::new(MOST_HELD_EVENTS);
+    gpuwhy_trace::import::read(&paths, &mut shelved, &Progress::default()).unwrap();
+    let Opened::Long(long) = shelved.finish().unwrap() else { panic!("it is held whole") };
+    let long = LongEvents::new(*long, &Progress::default()).unwrap().ok().unwrap();
+    let tables =
+        |scope: &Scope, model: &Model| {
+            // Sums in another order differ in their last digits.
+            let near = |flops: Option<f64>| flops.map(|flops| flops as f32);
+            let operators = by_shape(model).into_iter().map(|row| {
+                let figures = (row.count, row.total_ns, near(row.flops), row.speed_of_light_percent, row.limiter);
+                format!("{} {:?} {figures:?}", row.operator, row.shapes)
+            });
+            let modules = by(Grouping::Path, model, scope.indexes.operators()).into_iter();
+            Vec::from_iter(operators.chain(
+                modules.map(|row| format!("{:?}", (row.module, row.total_ns, row.backward_ns, near(row.flops)))),
+            ))
+        };
+    let (whole, home) = (long.whole().unwrap(), long.home().unwrap());
+    let (whole, home) = (Scope::whole(&whole), Scope::whole(&home));
+    let expected = tables(&whole, &Model::of(&whole, whole.work()));
+    assert!(expected.len() > 200 && home.trace.work.len() < whole.trace.work.len() / 2);
+    assert_eq!(tables(&home, &long.model(&home).unwrap().unwrap()), expected);
 }

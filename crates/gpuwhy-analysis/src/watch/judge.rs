@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use gpuwhy_trace::format::{Batch, HoldUpRow, Text, WatchedStepRow};
 use rustc_hash::FxHashMap;
 
+use super::polling::Polling;
 use super::times::{self, Glimpse, Times};
 use super::{Size, Trigger, length_ns};
 use crate::base::cause::Cause;
@@ -55,8 +56,9 @@ struct Peers {
 pub struct Judge {
     limits: Limits,
     marks: FxHashMap<u32, Marks>,
+    polling: Polling,
     /// These have come for steps that have not ended yet.
-    samples: Vec<Glimpse<()>>,
+    samples: Vec<Glimpse<u32>>,
     hold_ups: VecDeque<(i64, i64, Times)>,
     kinds: BTreeMap<Size, StepKind>,
     peers: FxHashMap<Size, Peers>,
@@ -68,8 +70,20 @@ pub struct Judge {
 
 impl Judge {
     pub fn new(limits: Limits) -> Judge {
-        let (marks, samples, hold_ups, kinds, peers, block) = Default::default();
-        Judge { limits, marks, samples, hold_ups, kinds, peers, block, blocks: 0, is_slowed: false, hang_start_ns: 0 }
+        let (marks, polling, samples, hold_ups, kinds, peers, block) = Default::default();
+        Judge {
+            limits,
+            marks,
+            polling,
+            samples,
+            hold_ups,
+            kinds,
+            peers,
+            block,
+            blocks: 0,
+            is_slowed: false,
+            hang_start_ns: 0,
+        }
     }
 
     /// With `are_others`, steps are cut in another way from now on.
@@ -106,8 +120,9 @@ impl Judge {
     /// Writes its judgements into the batch's rows. Returns the steps, and the alarms that are not those of one step.
     pub fn take(&mut self, batch: &mut Batch) -> (Vec<Judged>, Vec<Alarm>) {
         if self.marks.len() > MOST_FRAMES {
-            self.marks.clear();
+            (self.marks, self.polling) = Default::default();
         }
+        self.polling.learn(batch);
         for row in &batch.stack_frames {
             let own = Marks::of_frame(row.kind, batch.text(row.function), batch.text(row.file), batch.text(row.module));
             self.marks.insert(row.id, self.marks.get(&row.parent).map_or(own, |caller| caller.then(own)));
@@ -121,7 +136,7 @@ impl Judge {
                 activity,
                 is_native,
                 is_asleep,
-                stack: (),
+                stack: row.python_stack,
             });
         }
         self.samples.sort_by_key(|sample| sample.time_ns);
@@ -155,7 +170,8 @@ impl Judge {
             return (is_hang && std::mem::replace(&mut self.hang_start_ns, start_ns) != start_ns).then_some(alarm);
         }
         let portions = times::divide(row, &self.samples);
-        let rests = portions.iter().filter(|(sample, _)| sample.is_asleep && !sample.activity.is_cause());
+        let waits = |sample: &Glimpse<u32>| sample.is_asleep || self.polling.has(sample.stack);
+        let rests = portions.iter().filter(|(sample, _)| waits(sample) && !sample.activity.is_cause());
         row.is_idle = may_rest && total_ns(rests.map(|(_, time_ns)| *time_ns)) * 2 > row.duration_ns;
         let of_call = times::activity_of_call(call, self.activity(row.python_stack, row.native_stack));
         let mut times = Times::default();

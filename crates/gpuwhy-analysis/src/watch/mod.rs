@@ -4,6 +4,7 @@
 pub mod explain;
 pub mod judge;
 pub mod learn;
+mod polling;
 mod times;
 
 use serde::{Deserialize, Serialize};

@@ -103,7 +103,7 @@ columns!(AllocationsRow<'_> {
     range: Text "Range",
 });
 
-fn rows<'a>(scope: &'a Scope<'a>, parameters: &Parameters) -> Result<Rows<'a>> {
+pub fn rows<'a>(scope: &'a Scope<'a>, parameters: &Parameters) -> Result<Rows<'a>> {
     let (trace, found) = (scope.trace, memory(scope, parameters.interval_ns)?);
     let is_partial = trace.is_cut || trace.processes.iter().any(|process| !process.pauses.is_empty());
     let hint = if found.heaps.is_empty() {

@@ -1,6 +1,5 @@
 //! GPU time by `nn.Module`.
 
-use anyhow::Result;
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::model::Model;
 use gpuwhy_analysis::model::modules::{Grouping, ModuleRow, by};
@@ -16,7 +15,7 @@ inventory::submit!(Table::new(
     "modules",
     "GPU time and FLOPs by the class of nn.Module, forward and backward",
     ModuleRow::columns,
-    Source::Trace(Clocks::AsRecorded, |scope, _| rows(scope, Grouping::Class))
+    Source::Trace(Clocks::AsRecorded, |scope, _| Ok(rows(scope, &Model::of(scope, scope.work()), Grouping::Class)))
 ));
 
 inventory::submit!(
@@ -24,7 +23,7 @@ inventory::submit!(
         "modules",
         "GPU time and FLOPs of each nn.Module, named with its callers",
         ModuleRow::columns,
-        Source::Trace(Clocks::AsRecorded, |scope, _| rows(scope, Grouping::Path))
+        Source::Trace(Clocks::AsRecorded, |scope, _| Ok(rows(scope, &Model::of(scope, scope.work()), Grouping::Path)))
     )
     .by("path")
 );
@@ -58,11 +57,10 @@ pub(super) fn missing(scope: &Scope) -> Option<Note> {
     (!scope.indexes.operators().has_modules()).then(|| Hint::NotRecorded.with(message))
 }
 
-fn rows<'a>(scope: &'a Scope<'a>, grouping: Grouping) -> Result<Rows<'a>> {
-    let model = Model::of(scope, scope.work());
-    let rows = Rows::new(by(grouping, &model, scope.indexes.operators()), |c| {
+pub fn rows(scope: &Scope, model: &Model, grouping: Grouping) -> Rows<'static> {
+    let rows = Rows::new(by(grouping, model, scope.indexes.operators()), |c| {
         let (rate, limit) = (c.flops_per_s.optional().from_width(120), c.speed_of_light_percent.optional());
         [c.time_percent, c.total_ns, c.forward_ns, c.backward_ns.optional(), c.self_ns, rate, limit, c.module]
     });
-    Ok(rows.noting(missing(scope).or_else(|| operators::coverage(scope, &model))))
+    rows.noting(missing(scope).or_else(|| operators::coverage(scope, model)))
 }

@@ -1,12 +1,11 @@
 //! GPU time by operator and shape, against the speed of light.
 
-use anyhow::Result;
 use gpuwhy_analysis::index::operators;
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::model::operators::{OperatorShapeRow, by_shape, total};
 use gpuwhy_analysis::model::{Model, has_shapes};
 
-use super::{Parameters, Source, Table};
+use super::{Source, Table};
 use crate::Clocks;
 use crate::column::Row;
 use crate::columns;
@@ -17,7 +16,7 @@ inventory::submit!(Table::new(
     "operators",
     "GPU time by operator, shape and data type, with FLOPs, bytes and the speed of light",
     OperatorShapeRow::columns,
-    Source::Trace(Clocks::AsRecorded, rows)
+    Source::Trace(Clocks::AsRecorded, |scope, _| Ok(rows(scope, &Model::of(scope, scope.work()))))
 ));
 
 columns!(OperatorShapeRow<'_> {
@@ -69,9 +68,8 @@ pub(super) fn coverage(scope: &Scope, model: &Model) -> Option<Note> {
     })
 }
 
-fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    let model = Model::of(scope, scope.work());
-    let rows = Rows::new(by_shape(&model), |c| {
+pub fn rows<'a>(scope: &Scope, model: &Model<'a>) -> Rows<'a> {
+    let rows = Rows::new(by_shape(model), |c| {
         let rates = [c.flops_per_s.optional().from_width(120), c.bytes_per_s.optional().from_width(140)];
         let limit = [c.speed_of_light_percent.optional(), c.limiter.optional()];
         [
@@ -82,5 +80,5 @@ fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
         ]
         .concat()
     });
-    Ok(rows.noting(coverage(scope, &model)))
+    rows.noting(coverage(scope, model))
 }

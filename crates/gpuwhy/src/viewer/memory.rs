@@ -7,7 +7,7 @@ use gpuwhy_analysis::memory::moments::{Moments, moments};
 use gpuwhy_analysis::memory::table::{IntervalRow, Memory};
 use gpuwhy_engine::note::Note;
 use gpuwhy_engine::rows::Detail;
-use gpuwhy_engine::tables::{Parameters, Table};
+use gpuwhy_engine::tables::{self, Parameters};
 use gpuwhy_trace::Trace;
 use serde::Serialize;
 use ts_rs::TS;
@@ -44,7 +44,8 @@ pub fn memory(view: &View) -> Result<DeviceMemory<'static>> {
     let first_ns = view.scope.trace.allocations.first().map_or(0, |first| first.time_ns);
     let interval_ns = (view.timeline.to_ns - view.timeline.from_ns.max(first_ns)).max(0) / bars as i64 + 1;
     let parameters = Parameters { interval_ns: Some(interval_ns), ..Parameters::default() };
-    let table = view.session.table(Table::find("memory", None)?, &parameters)?;
+    let scope = view.scope_of_memory()?;
+    let table = tables::memory::rows(scope, &parameters)?.noting(view.warnings()?);
     let Some(Detail::Memory(mut found)) = table.detail else { bail!("the table of memory came without its heaps") };
     let lists = [&mut found.largest, &mut found.never_freed];
     let rows_left_out = lists.into_iter().map(|rows| rows.drain(rows.len().min(MOST_ROWS)..).count()).sum();
@@ -53,7 +54,7 @@ pub fn memory(view: &View) -> Result<DeviceMemory<'static>> {
     let is_that_heaps = |row: &&IntervalRow| found.at_peak.first().is_some_and(|live| live.heap == row.heap);
     let starts_ns = Vec::from_iter(found.timeline.iter().filter(is_that_heaps).map(|row| row.start_ns));
     Ok(DeviceMemory {
-        moments: moments(view.whole()?.scope(), &starts_ns),
+        moments: moments(scope, &starts_ns),
         peak_heap,
         categories: categories.collect(),
         found,

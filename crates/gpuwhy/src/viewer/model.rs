@@ -1,11 +1,15 @@
 //! The answers for the pages about the model: the engine's tables of operators and modules, and the operators' roofline.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use gpuwhy_analysis::index::operators;
+use gpuwhy_analysis::index::scope::Scope;
+use gpuwhy_analysis::model::modules::Grouping;
 use gpuwhy_analysis::model::{Model, roofline};
 use gpuwhy_analysis::timeline::Source;
+use gpuwhy_engine::long_recording::UNREADABLE;
 use gpuwhy_engine::note::Note;
-use gpuwhy_engine::tables::{Parameters, Table};
+use gpuwhy_engine::rows::Rows;
+use gpuwhy_engine::tables;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -69,22 +73,37 @@ pub fn pages(view: &View) -> impl Iterator<Item = &'static str> {
 }
 
 /// A table's first rows with the columns that `Row` names, how many more it has, and its notes.
-fn read<Row: DeserializeOwned>(view: &View, name: &str, by: Option<&str>) -> Result<(Vec<Row>, usize, Vec<Note>)> {
-    let mut table = view.session.table(Table::find(name, by)?, &Parameters::default())?;
+fn read<Row: DeserializeOwned>(mut table: Rows) -> Result<(Vec<Row>, usize, Vec<Note>)> {
     let first = table.take(MOST_ROWS);
     let names = || table.columns.iter().map(|column| column.name.to_owned());
     let rows = first.into_iter().map(|cells| serde_json::from_value(Value::Object(names().zip(cells).collect())));
     Ok((rows.collect::<Result<_, _>>()?, table.cells.count(), table.notes))
 }
 
-pub fn operators(view: &View) -> Result<Operators> {
-    let (rows, rows_left_out, notes) = read(view, "operators", None)?;
+/// A long recording's model is added up piece by piece.
+fn with_model<T>(view: &View, answer: impl FnOnce(&Scope, &Model) -> Result<T>) -> Result<T> {
+    if let Some(long) = view.long {
+        let home = long.home().context(UNREADABLE)?;
+        let home = Scope::whole(&home);
+        if let Some(model) = long.model(&home).context(UNREADABLE)? {
+            return answer(&home, &model);
+        }
+    }
     let scope = view.whole()?.scope();
-    let roofline = roofline::roofline(&Model::of(scope, scope.work())).into();
-    Ok(Operators { rows, rows_left_out, notes, roofline })
+    answer(scope, &Model::of(scope, scope.work()))
+}
+
+pub fn operators(view: &View) -> Result<Operators> {
+    with_model(view, |scope, model| {
+        let (rows, rows_left_out, notes) = read(tables::operators::rows(scope, model).noting(view.warnings()?))?;
+        Ok(Operators { rows, rows_left_out, notes, roofline: roofline::roofline(model).into() })
+    })
 }
 
 pub fn modules(view: &View) -> Result<Modules> {
-    let (by_path, rows_left_out, notes) = read(view, "modules", Some("path"))?;
-    Ok(Modules { by_path, by_class: read(view, "modules", None)?.0, rows_left_out, notes })
+    with_model(view, |scope, model| {
+        let by = |grouping| read(tables::modules::rows(scope, model, grouping).noting(view.warnings()?));
+        let (by_path, rows_left_out, notes) = by(Grouping::Path)?;
+        Ok(Modules { by_path, by_class: by(Grouping::Class)?.0, rows_left_out, notes })
+    })
 }

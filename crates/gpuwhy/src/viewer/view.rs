@@ -16,6 +16,7 @@ use gpuwhy_analysis::timeline::stacks::{Kind, Stacks};
 use gpuwhy_analysis::timeline::{Event, Rows, Timeline, inspect};
 use gpuwhy_engine::comparison::compare;
 use gpuwhy_engine::long_recording::UNREADABLE;
+use gpuwhy_engine::note::Note;
 use gpuwhy_engine::{Clocks, OpenTrace, Session};
 use gpuwhy_trace::{Progress, Trace};
 
@@ -36,6 +37,7 @@ pub struct View {
     kernels: OnceLock<Vec<KernelSpread>>,
     stacks: OnceLock<Stacks<'static>>,
     leaves: OnceLock<Result<Leaves>>,
+    allocating: OnceLock<Result<Option<&'static Scope<'static>>>>,
     search: Mutex<Option<Arc<Search>>>,
 }
 
@@ -76,6 +78,7 @@ impl View {
             kernels: OnceLock::new(),
             stacks: OnceLock::new(),
             leaves: OnceLock::new(),
+            allocating: OnceLock::new(),
             search: Mutex::new(None),
         }))
     }
@@ -83,6 +86,23 @@ impl View {
     /// For the pages that need all events with their links. A long recording is read again for them.
     pub fn whole(&self) -> Result<&'static OpenTrace> {
         Ok(self.session.trace(Clocks::Aligned)?)
+    }
+
+    /// What goes with every table.
+    pub fn warnings(&self) -> Result<Vec<Note>> {
+        match self.long {
+            Some(_) => Ok(self.diagnosis()?.report.summary.warnings.iter().cloned().map(Note::from).collect()),
+            None => self.session.warnings(Clocks::Aligned),
+        }
+    }
+
+    /// All that explains the allocations, on recorded clocks.
+    pub fn scope_of_memory(&self) -> Result<&'static Scope<'static>> {
+        let excerpt = || self.long.map_or(Ok(None), LongEvents::while_allocating).context(UNREADABLE);
+        match kept(&self.allocating, || Ok(excerpt()?.map(|trace| forever(Scope::whole(forever(trace))))))? {
+            Some(scope) => Ok(scope),
+            None => Ok(self.session.trace(Clocks::AsRecorded)?.scope()),
+        }
     }
 
     pub fn diagnosis(&self) -> Result<&Diagnosis> {

@@ -85,7 +85,7 @@ test("a kernel leads to its counters, and back", async ({ page, open }) => {
 });
 
 test("a row of the metrics leads to its kernel, and one of a comparison to the timeline", async ({ page, open }) => {
-  await open("examples/recordings/gpt2-training.gpuwhy", { hash: "page=metrics" });
+  await open("crates/gpuwhy/tests/recordings/older/gpt2-training.gpuwhy", { hash: "page=metrics" });
   const link = card(page, "Kernels against the GPU's peaks").getByRole("link").nth(3);
   const name = await link.textContent();
   await link.click();

@@ -162,7 +162,7 @@ test("an HTML file has a kernel's lines, and no column for their text", async ({
 });
 
 test("sampled counters have a page and tracks", async ({ page, open }) => {
-  await open("examples/recordings/gpt2-training.gpuwhy", { hash: "page=metrics" });
+  await open("crates/gpuwhy/tests/recordings/older/gpt2-training.gpuwhy", { hash: "page=metrics" });
   await expect(page.getByRole("row", { name: /^backward/ })).toContainText("%");
   await expect(page.getByRole("cell", { name: "tensor active" })).toBeVisible();
 });

@@ -6,9 +6,8 @@ use crate::sandbox::{Sandbox, assert_has, column, text};
 
 fn with_examples() -> Sandbox {
     let sandbox = Sandbox::new();
-    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/recordings");
     for name in ["gpt2-training", "stalls"] {
-        std::os::unix::fs::symlink(format!("{examples}/{name}.gpuwhy"), sandbox.path(name)).unwrap();
+        std::os::unix::fs::symlink(crate::examples::path_of(name), sandbox.path(name)).unwrap();
     }
     sandbox
 }

@@ -183,8 +183,7 @@ fn formats_that_are_not_read_are_refused_by_name_with_a_remedy() {
 fn our_perfetto_export_reads_back_with_the_same_totals() {
     let sandbox = Sandbox::new();
     for name in ["gpt2-training", "stalls", "vulkan"] {
-        let source = format!("{}/../../examples/recordings/{name}.gpuwhy", env!("CARGO_MANIFEST_DIR"));
-        std::fs::copy(source, sandbox.path("run.gpuwhy")).unwrap();
+        std::fs::copy(crate::examples::path_of(name), sandbox.path("run.gpuwhy")).unwrap();
         assert!(sandbox.gpuwhy("export run.gpuwhy -o copy.pftrace --force").output().unwrap().status.success());
         let [source, copy] = ["run.gpuwhy", "copy.pftrace"].map(|file| sandbox.json(&format!("stats summary {file}")));
         for key in ["kernels", "copies", "memsets", "graphs", "devices", "span_ns", "busy_ns"] {

@@ -57,6 +57,8 @@ fn pin(name: &str, commands: &str) {
     let sandbox = Sandbox::new();
     let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/recordings");
     std::os::unix::fs::symlink(examples, sandbox.path("examples")).unwrap();
+    let older = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recordings/older");
+    std::os::unix::fs::symlink(older, sandbox.path("older")).unwrap();
     if name == "job" {
         Job { ranks: 4, fault: Some((2, Fault::SlowKernels)), ..Job::default() }
             .write(&sandbox.path("4-gpus"))
@@ -71,22 +73,22 @@ fn pin(name: &str, commands: &str) {
 fn training() {
     pin(
         "training",
-        "report examples/gpt2-training.gpuwhy
-        whatif examples/gpt2-training.gpuwhy --speedup SoftMax=2 --remove range:optimizer
-        stats summary examples/gpt2-training.gpuwhy
-        stats kernels examples/gpt2-training.gpuwhy
-        stats kernels examples/gpt2-training.gpuwhy --range backward --by family
-        stats kernels examples/gpt2-training.gpuwhy --by library
-        stats kernels examples/gpt2-training.gpuwhy --by source
-        stats api examples/gpt2-training.gpuwhy --by source
-        stats ranges examples/gpt2-training.gpuwhy
-        stats launches examples/gpt2-training.gpuwhy
-        stats steps examples/gpt2-training.gpuwhy
-        stats critical-path examples/gpt2-training.gpuwhy
-        stats memory examples/gpt2-training.gpuwhy
-        stats gpu-metrics examples/gpt2-training.gpuwhy
-        stats gpu-metrics examples/gpt2-training.gpuwhy --by kernel
-        stats gpu-metrics examples/gpt2-training.gpuwhy --by range",
+        "report older/gpt2-training.gpuwhy
+        whatif older/gpt2-training.gpuwhy --speedup SoftMax=2 --remove range:optimizer
+        stats summary older/gpt2-training.gpuwhy
+        stats kernels older/gpt2-training.gpuwhy
+        stats kernels older/gpt2-training.gpuwhy --range backward --by family
+        stats kernels older/gpt2-training.gpuwhy --by library
+        stats kernels older/gpt2-training.gpuwhy --by source
+        stats api older/gpt2-training.gpuwhy --by source
+        stats ranges older/gpt2-training.gpuwhy
+        stats launches older/gpt2-training.gpuwhy
+        stats steps older/gpt2-training.gpuwhy
+        stats critical-path older/gpt2-training.gpuwhy
+        stats memory older/gpt2-training.gpuwhy
+        stats gpu-metrics older/gpt2-training.gpuwhy
+        stats gpu-metrics older/gpt2-training.gpuwhy --by kernel
+        stats gpu-metrics older/gpt2-training.gpuwhy --by range",
     );
 }
 
@@ -94,17 +96,17 @@ fn training() {
 fn stalls() {
     pin(
         "stalls",
-        "report examples/stalls.gpuwhy --range pageable_copy/slow
-        stats copies examples/stalls.gpuwhy
-        stats api examples/stalls.gpuwhy
-        stats idle examples/stalls.gpuwhy --range slow_loader/slow
-        stats transfers examples/stalls.gpuwhy
-        stats transfers examples/stalls.gpuwhy --interval 500ms
-        stats engines examples/stalls.gpuwhy
-        stats trace examples/stalls.gpuwhy --range serial_copy/slow
-        stats api-trace examples/stalls.gpuwhy --range serial_copy/slow
-        stats range-trace examples/stalls.gpuwhy
-        sql examples/stalls.gpuwhy SELECT*FROM[kernels]",
+        "report older/stalls.gpuwhy --range pageable_copy/slow
+        stats copies older/stalls.gpuwhy
+        stats api older/stalls.gpuwhy
+        stats idle older/stalls.gpuwhy --range slow_loader/slow
+        stats transfers older/stalls.gpuwhy
+        stats transfers older/stalls.gpuwhy --interval 500ms
+        stats engines older/stalls.gpuwhy
+        stats trace older/stalls.gpuwhy --range serial_copy/slow
+        stats api-trace older/stalls.gpuwhy --range serial_copy/slow
+        stats range-trace older/stalls.gpuwhy
+        sql older/stalls.gpuwhy SELECT*FROM[kernels]",
     );
 }
 
@@ -112,11 +114,11 @@ fn stalls() {
 fn kernels() {
     pin(
         "kernels",
-        "report examples/kernels.gpuwhy
-        stats counters examples/kernels.gpuwhy
-        stats source examples/kernels.gpuwhy
-        stats source examples/kernels.gpuwhy --sass
-        roofline examples/kernels.gpuwhy
+        "report older/kernels.gpuwhy
+        stats counters older/kernels.gpuwhy
+        stats source older/kernels.gpuwhy
+        stats source older/kernels.gpuwhy --sass
+        roofline older/kernels.gpuwhy
         report examples/bugs-oob-write.gpuwhy
         occupancy --arch sm_90 --threads 256 --registers 86 --shared 32768
         explain ampere_sgemm_64x64_tn

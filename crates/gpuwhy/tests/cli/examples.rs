@@ -4,10 +4,15 @@ use serde_json::Value;
 
 use crate::sandbox::{Sandbox, column};
 
+/// An example by its name, or with `older/` before that, the recording of the same program that the first release made.
+pub fn path_of(recording: &str) -> String {
+    let folder = if recording.starts_with("older/") { "tests/recordings" } else { "../../examples/recordings" };
+    format!("{}/{folder}/{recording}.gpuwhy", env!("CARGO_MANIFEST_DIR"))
+}
+
 pub fn ask(command: &str, recording: &str, options: &str) -> Value {
     let sandbox = Sandbox::new();
-    let path = format!("{}/../../examples/recordings/{recording}.gpuwhy", env!("CARGO_MANIFEST_DIR"));
-    std::os::unix::fs::symlink(path, sandbox.path("example.gpuwhy")).unwrap();
+    std::os::unix::fs::symlink(path_of(recording), sandbox.path("example.gpuwhy")).unwrap();
     sandbox.json(&format!("{command} example.gpuwhy {options}"))
 }
 
@@ -33,8 +38,10 @@ const CASES: [(&str, &str, f64, f64); 8] = [
 
 #[test]
 fn each_stall_gets_its_rule_and_the_fixed_variants_time() {
-    for (case, rule, slow_ms, fixed_ms) in CASES {
-        let report = ask("report", "stalls", &format!("--range {case}/slow"));
+    for (stalls, (case, rule, slow_ms, fixed_ms)) in
+        ["stalls", "older/stalls"].into_iter().flat_map(|it| CASES.map(|case| (it, case)))
+    {
+        let report = ask("report", stalls, &format!("--range {case}/slow"));
         let leading = &report["findings"].as_array().unwrap()[..];
         let is_close = |found: &&Value| {
             milliseconds(&leading[0]["saving_ns"]) - milliseconds(&found["saving_ns"])
@@ -109,7 +116,7 @@ fn training_has_its_steps_and_its_backward_range_holds_the_autograd_threads_kern
 
 #[test]
 fn training_has_its_counters() {
-    let rows = ask("stats gpu-metrics", "gpt2-training", "--by range");
+    let rows = ask("stats gpu-metrics", "older/gpt2-training", "--by range");
     let backward = rows.as_array().unwrap().iter().find(|row| row["name"] == "backward").unwrap();
     assert!(
         backward["sm_percent"].as_f64() > Some(80.0) && backward["tensor_percent"].as_f64() > Some(10.0),
@@ -127,6 +134,18 @@ fn a_recording_of_format_version_1_opens_whole() {
     assert_eq!(totals, [[29121, 1644171097], [198, 54938894], [2979, 3342875]]);
     let calls = sum(&sandbox.stats("api"), "count");
     assert_eq!((calls, &summary["warnings"]), (32742, &Value::Array(Vec::new())));
+}
+
+#[test]
+fn the_older_examples_hold_the_same_work_as_todays() {
+    for name in ["gpt2-training", "stalls", "kernels", "vulkan"] {
+        let [today, older] = [name, &format!("older/{name}")].map(|it| ask("stats summary", it, ""));
+        assert_eq!(
+            [&older["kernels"]["count"], &older["copies"]["count"]],
+            [&today["kernels"]["count"], &today["copies"]["count"]],
+            "{name}"
+        );
+    }
 }
 
 #[test]

@@ -102,7 +102,7 @@ fn walk(make: impl FnOnce(&Sandbox)) -> BTreeSet<String> {
 }
 
 fn example(name: &str) -> impl FnOnce(&Sandbox) {
-    let path = format!("{}/../../examples/recordings/{name}.gpuwhy", env!("CARGO_MANIFEST_DIR"));
+    let path = crate::examples::path_of(name);
     |sandbox| std::os::unix::fs::symlink(path, sandbox.path("run.json")).unwrap()
 }
 

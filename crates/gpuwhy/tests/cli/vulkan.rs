@@ -24,8 +24,10 @@ fn report(variant: &str) -> Value {
 
 #[test]
 fn each_wrong_variant_gets_its_rule_and_the_right_ones_frame_time() {
-    for (case, rule, right_ms) in CASES {
-        let report = report(&format!("{case}/wrong"));
+    for (recording, (case, rule, right_ms)) in
+        ["vulkan", "older/vulkan"].into_iter().flat_map(|it| CASES.map(|case| (it, case)))
+    {
+        let report = ask("report", recording, &format!("--range {case}/wrong"));
         let rules = if case == "fences" { json!([rule, "host_work"]) } else { json!([rule]) };
         assert_eq!((column(&report["findings"], "rule"), &report["errors"]), (rules, &json!([])), "{case}");
         let predicted_ms = report["findings"][0]["predicted_ns"].as_f64().unwrap() / 1e6 / FRAMES;
@@ -43,7 +45,7 @@ fn no_right_variant_has_a_finding_or_an_error() {
 
 #[test]
 fn the_race_is_found_in_every_frame_though_few_overlapped() {
-    let errors = &report("race/wrong")["errors"];
+    let errors = &ask("report", "older/vulkan", "--range race/wrong")["errors"];
     assert_eq!((column(errors, "kind"), column(errors, "count")), (json!(["stream_race"]), json!([40])));
     assert!(errors[0]["message"].as_str().unwrap().contains("4 times both ran at once"), "{errors}");
 }
@@ -66,6 +68,6 @@ fn copies_are_classed_by_their_queue_and_by_what_hides_them() {
 fn the_replay_follows_semaphores() {
     let what_if = ask("whatif", "vulkan", "--range needed_at_once/wrong --speedup host_to_device=2");
     let saved_ms = (what_if["baseline_ns"].as_f64().unwrap() - what_if["predicted_ns"].as_f64().unwrap()) / 1e6;
-    // The uploads take 46.5 ms, and each frame waits for its own.
-    assert!((22.75..23.75).contains(&saved_ms), "{saved_ms}");
+    // The uploads take 41.0 ms, and each frame waits for its own.
+    assert!((20.0..21.0).contains(&saved_ms), "{saved_ms}");
 }

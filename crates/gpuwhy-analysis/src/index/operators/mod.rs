@@ -169,6 +169,10 @@ impl<'s, 'a> Operators<'s, 'a> {
         !self.index.modules.is_empty()
     }
 
+    pub fn modules(&self) -> impl Iterator<Item = Module> + use<> {
+        self.index.modules.all()
+    }
+
     pub fn has_xlas_names(&self) -> bool {
         !self.index.xla.is_empty()
     }

@@ -41,6 +41,10 @@ impl Modules {
         self.0.is_empty()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = Module> + use<> {
+        (0..self.0.len() as u32).map(Module)
+    }
+
     pub fn name(&self, module: Module) -> Excerpt {
         self.0[module.0 as usize].0
     }
