@@ -116,10 +116,16 @@ def report(folder: Path, rounds: int) -> list[bool]:
     return meets_report_targets(on_recording(folder, rounds, 100_000_000, "report"))
 
 
+LONG_SEEDS = {
+    "attention": HERE.parents[1] / "workloads/field/recordings/attention.gpuwhy",
+    "optimizer": HERE.parents[1] / "workloads/field/recordings/optimizer.gpuwhy",
+    "gpt2-training": HERE.parents[1] / "examples/recordings/gpt2-training.gpuwhy",
+}
+
+
 def long(folder: Path, rounds: int) -> list[bool]:
     results, path = [], folder / "long.gpuwhy"
-    for name in ("attention", "optimizer"):
-        seed = HERE.parents[1] / "workloads" / "field" / "recordings" / f"{name}.gpuwhy"
+    for name, seed in LONG_SEEDS.items():
         steps = [step for step in json.loads(gpuwhy("stats", "steps", seed).output) if not step["warm_up"]]
         query = "SELECT min(correlation) AS id FROM calls WHERE correlation > 0 AND start_ns >= {start_ns}"
         ids = [str(json.loads(gpuwhy("sql", seed, query.format(**steps[at])).output)[0]["id"]) for at in (1, -1)]

@@ -144,6 +144,10 @@ impl<'a> History<'a> {
         })
     }
 
+    pub fn peak_ns(&self, scope: &Scope) -> Option<i64> {
+        Some(self.events[self.peak(scope)?.0 as usize].time_ns)
+    }
+
     /// The place and the level. Of blocks that all date from before the trace, it is the last.
     pub fn peak(&self, scope: &Scope) -> Option<(u32, u64)> {
         let (first, bytes) =

@@ -200,6 +200,26 @@ fn what_pieces_cannot_tell_is_left_to_the_whole_run() {
     leaks.rows.batch.allocations = (0..).zip(&leaks.rows.batch.spans).map(allocation).collect();
     assert!(reason(leaks).contains("its memory"));
 
+    // A hundred tensors come and go in each step, and from one step on, each keeps one more.
+    let with_tensors = |leaks_from: u64| {
+        let mut program = steady();
+        for (step, span) in (0u64..).zip(program.rows.batch.spans.clone()) {
+            program.rows.batch.allocations.extend((0..100).map(|at| AllocationRow {
+                thread: Some(0),
+                time_ns: span.start_ns + at,
+                address: (step * 100 + at as u64 + 1) << 24,
+                pool_allocated_bytes: Some((at.min(100 - at) as u64 + step.saturating_sub(leaks_from)) << 24),
+                ..allocation((0, &span))
+            }));
+        }
+        program
+    };
+    assert!(with_tensors(300).reports().0.is_ok());
+    for leaks_from in [0, 270] {
+        let (of_pieces, whole) = with_tensors(leaks_from).reports();
+        assert!(of_pieces.is_err() && whole.summary.warnings[0].message.contains("memory grows"), "{leaks_from}");
+    }
+
     let mut early = steady();
     early.rows.batch.work[15_000..].iter_mut().for_each(|work| work.start_ns -= 300_000);
     assert!(reason(early).contains("need mending"));

@@ -87,7 +87,9 @@ pub fn report(long: &LongTrace, piece_events: usize, progress: &Progress) -> Res
     summaries.into_iter().rev().for_each(|later| summary.add_later(later, &idle_windows));
 
     // How the run ended shows in its last events.
-    let ending = pieces.excerpt(pieces.shares.last().cloned())?;
+    let last = pieces.shares.last().cloned().unwrap_or(i64::MIN..i64::MAX);
+    let mut ending = pieces.excerpt([last.clone()])?;
+    long.add_tensors(&mut ending, &last)?;
     let scope = Scope::whole(&ending);
     let is_job = (summary.devices > 1 || summary.trust.unfinished > 0) && Matched::of_trace(&scope).is_some();
     require(!is_job, "its collectives are matched from the first on")?;

@@ -14,6 +14,7 @@ use crate::base::intervals::Intervals;
 use crate::index::collective_operators;
 use crate::index::operators::described_times;
 use crate::index::scope::Scope;
+use crate::memory::histories;
 use crate::model::Model;
 use crate::model::folded::Folded;
 use crate::replay::pieces::{PIECE_EVENTS, Pieces};
@@ -97,15 +98,23 @@ impl LongEvents {
         Ok(folded.map(Folded::finish))
     }
 
-    /// The run until its last allocation, where that is little of it. Frees need no events to explain them.
-    pub fn while_allocating(&self) -> io::Result<Option<Trace>> {
-        let last_ns = self.long.outline().allocations.iter().rfind(|it| !it.freed).map_or(0, |it| it.time_ns);
-        let is_early = self.long.time_after(i64::MIN, 2 * MOST_EVENTS as isize).is_none_or(|stop_ns| last_ns < stop_ns);
-        is_early.then(|| self.pieces().excerpt(Some(i64::MIN..last_ns + 1))).transpose()
+    /// The run's first piece with all its tensors, and when that ends, unless its memory rises higher later.
+    pub fn until_fullest(&self) -> io::Result<Option<(Trace, i64)>> {
+        let (pieces, outline) = (self.pieces(), Scope::whole(self.long.outline()));
+        let (first, histories) = (pieces.shares.first().cloned().unwrap_or(i64::MIN..i64::MAX), histories(&outline));
+        if histories.iter().any(|history| history.peak_ns(&outline) >= Some(first.end)) {
+            return Ok(None);
+        }
+        let mut excerpt = pieces.excerpt([first.clone()])?;
+        self.long.add_tensors(&mut excerpt, &first)?;
+        excerpt.allocations.retain(|event| first.contains(&event.time_ns));
+        Ok(Some((excerpt, first.end)))
     }
 
     pub fn whole(&self) -> io::Result<Trace> {
-        self.long.excerpt(std::slice::from_ref(&(i64::MIN..i64::MAX)))
+        let all = i64::MIN..i64::MAX;
+        let mut whole = self.long.excerpt(std::slice::from_ref(&all))?;
+        self.long.add_tensors(&mut whole, &all).map(|()| whole)
     }
 
     pub fn leaves(&self, events: &Events) -> io::Result<Leaves> {

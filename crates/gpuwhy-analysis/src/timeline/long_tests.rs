@@ -11,7 +11,7 @@ use super::stacks::Stacks;
 use super::*;
 use crate::model::Model;
 use crate::model::modules::{Grouping, by};
-use crate::model::operators::by_shape;
+use crate::model::operators::{OperatorShapeRow, by_shape, total};
 use crate::replay::Analysis;
 use crate::replay::pieces::MOST_HELD_EVENTS;
 use crate::report::long_run_tests::Program;
@@ -74,22 +74,29 @@ fn a_real_runs_operators_and_modules_add_up_over_its_pieces() {
     gpuwhy_trace::import::read(&paths, &mut shelved, &Progress::default()).unwrap();
     let Opened::Long(long) = shelved.finish().unwrap() else { panic!("it is held whole") };
     let long = LongEvents::new(*long, &Progress::default()).unwrap().ok().unwrap();
-    let tables =
-        |scope: &Scope, model: &Model| {
-            // Sums in another order differ in their last digits.
-            let near = |flops: Option<f64>| flops.map(|flops| flops as f32);
-            let operators = by_shape(model).into_iter().map(|row| {
-                let figures = (row.count, row.total_ns, near(row.flops), row.speed_of_light_percent, row.limiter);
-                format!("{} {:?} {figures:?}", row.operator, row.shapes)
-            });
-            let modules = by(Grouping::Path, model, scope.indexes.operators()).into_iter();
-            Vec::from_iter(operators.chain(
-                modules.map(|row| format!("{:?}", (row.module, row.total_ns, row.backward_ns, near(row.flops)))),
-            ))
-        };
     let (whole, home) = (long.whole().unwrap(), long.home().unwrap());
+    let held = gpuwhy_trace::open(&paths, Default::default()).unwrap();
+    assert!(whole.allocations == held.allocations && long.long.outline().allocations.len() > 1000);
     let (whole, home) = (Scope::whole(&whole), Scope::whole(&home));
-    let expected = tables(&whole, &Model::of(&whole, whole.work()));
-    assert!(expected.len() > 200 && home.trace.work.len() < whole.trace.work.len() / 2);
-    assert_eq!(tables(&home, &long.model(&home).unwrap().unwrap()), expected);
+    assert!(home.trace.work.len() < whole.trace.work.len() / 2);
+    let (expected, folded) = (Model::of(&whole, whole.work()), long.model(&home).unwrap().unwrap());
+    assert_eq!(total(&folded).gpu_ns, total(&expected).gpu_ns);
+    let longest = |model| {
+        // Sums in another order differ in their last digits.
+        let figures = |row: OperatorShapeRow| {
+            (row.shapes, row.count, row.total_ns, row.flops.map(|it| it as f32), row.speed_of_light_percent)
+        };
+        Vec::from_iter(by_shape(model).into_iter().take(40).map(figures))
+    };
+    assert_eq!(longest(&folded), longest(&expected));
+    // A launch at a step's edge may be matched with a described one in a piece, and not in the whole run.
+    let [found, expected] =
+        [(&folded, &home), (&expected, &whole)].map(|(it, scope)| by(Grouping::Path, it, scope.indexes.operators()));
+    assert!(found.len() == expected.len() && found.len() > 100);
+    for (found, expected) in found.iter().zip(&expected) {
+        assert!(
+            found.module == expected.module && (found.total_ns - expected.total_ns).abs() <= expected.total_ns / 500,
+            "{found:?}"
+        );
+    }
 }

@@ -1,11 +1,12 @@
 //! The Memory page: the engine's table of memory, in as many intervals as a chart has room for.
 
 use anyhow::{Result, bail};
+use gpuwhy_analysis::base::units;
 use gpuwhy_analysis::memory::by_category;
 use gpuwhy_analysis::memory::history::is_on_device;
 use gpuwhy_analysis::memory::moments::{Moments, moments};
 use gpuwhy_analysis::memory::table::{IntervalRow, Memory};
-use gpuwhy_engine::note::Note;
+use gpuwhy_engine::note::{Hint, Note};
 use gpuwhy_engine::rows::Detail;
 use gpuwhy_engine::tables::{self, Parameters};
 use gpuwhy_trace::Trace;
@@ -42,11 +43,20 @@ pub fn memory(view: &View) -> Result<DeviceMemory<'static>> {
     let bars = (MOST_ROWS / view.scope.trace.processes.len().max(1)).clamp(FEWEST_BARS, MOST_BARS);
     // Most of a short run may be imports, before any allocation.
     let first_ns = view.scope.trace.allocations.first().map_or(0, |first| first.time_ns);
-    let interval_ns = (view.timeline.to_ns - view.timeline.from_ns.max(first_ns)).max(0) / bars as i64 + 1;
-    let parameters = Parameters { interval_ns: Some(interval_ns), ..Parameters::default() };
     let scope = view.scope_of_memory()?;
-    let table = tables::memory::rows(scope, &parameters)?.noting(view.warnings()?);
+    let stop_ns = Some(scope.bounds_ns().1).filter(|&stop_ns| view.long.is_some() && stop_ns < view.timeline.to_ns);
+    let interval_ns =
+        (stop_ns.unwrap_or(view.timeline.to_ns) - view.timeline.from_ns.max(first_ns)).max(0) / bars as i64 + 1;
+    let parameters = Parameters { interval_ns: Some(interval_ns), ..Parameters::default() };
+    let cut = stop_ns.map(|stop_ns| {
+        let until = units::moment(stop_ns);
+        Hint::Incomplete
+            .with(format!("this page ends at {until}, after the run's peak; `gpuwhy stats memory` covers all of it"))
+    });
+    let table = tables::memory::rows(scope, &parameters)?.noting(cut).noting(view.warnings()?);
     let Some(Detail::Memory(mut found)) = table.detail else { bail!("the table of memory came without its heaps") };
+    // They may be freed later.
+    found.never_freed.retain(|_| stop_ns.is_none());
     let lists = [&mut found.largest, &mut found.never_freed];
     let rows_left_out = lists.into_iter().map(|rows| rows.drain(rows.len().min(MOST_ROWS)..).count()).sum();
     let peak_heap = found.at_peak.first().and_then(|live| found.heaps.iter().position(|row| row.heap == live.heap));

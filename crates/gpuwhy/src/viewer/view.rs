@@ -37,7 +37,7 @@ pub struct View {
     kernels: OnceLock<Vec<KernelSpread>>,
     stacks: OnceLock<Stacks<'static>>,
     leaves: OnceLock<Result<Leaves>>,
-    allocating: OnceLock<Result<Option<&'static Scope<'static>>>>,
+    until_fullest: OnceLock<Result<Option<&'static Scope<'static>>>>,
     search: Mutex<Option<Arc<Search>>>,
 }
 
@@ -78,7 +78,7 @@ impl View {
             kernels: OnceLock::new(),
             stacks: OnceLock::new(),
             leaves: OnceLock::new(),
-            allocating: OnceLock::new(),
+            until_fullest: OnceLock::new(),
             search: Mutex::new(None),
         }))
     }
@@ -96,10 +96,11 @@ impl View {
         }
     }
 
-    /// All that explains the allocations, on recorded clocks.
+    /// On recorded clocks. Of a long recording it is only the beginning, where that has the peak.
     pub fn scope_of_memory(&self) -> Result<&'static Scope<'static>> {
-        let excerpt = || self.long.map_or(Ok(None), LongEvents::while_allocating).context(UNREADABLE);
-        match kept(&self.allocating, || Ok(excerpt()?.map(|trace| forever(Scope::whole(forever(trace))))))? {
+        let excerpt = || self.long.map_or(Ok(None), LongEvents::until_fullest).context(UNREADABLE);
+        let scope = |(trace, to_ns)| forever(Scope::whole(forever(trace)).between(0, to_ns));
+        match kept(&self.until_fullest, || Ok(excerpt()?.map(scope)))? {
             Some(scope) => Ok(scope),
             None => Ok(self.session.trace(Clocks::AsRecorded)?.scope()),
         }

@@ -68,7 +68,7 @@ impl LongTrace {
         Ok(first_ns)
     }
 
-    /// The times come in order of start. An excerpt that reaches the run's end has every reading and allocation.
+    /// The times come in order of start. An excerpt that reaches the run's end has every reading and allocation of the outline.
     pub fn excerpt(&self, wanted: &[Range<i64>]) -> io::Result<Trace> {
         let mut times: Vec<Range<i64>> = Vec::new();
         for time in wanted {

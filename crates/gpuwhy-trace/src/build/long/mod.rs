@@ -1,15 +1,18 @@
 //! A recording whose events are too many to hold. They wait in temporary files, and are looked at in excerpts.
 //!
-//! Names, stacks, readings and allocations stay in memory, so an id means the same in every excerpt.
+//! Names, stacks, readings and the driver's allocations stay in memory, so an id means the same in every excerpt.
 
 mod excerpt;
 mod packed;
 mod shelf;
+mod tensors;
 
 use std::io;
+use std::ops::Range;
 
 pub use self::packed::PackedEvents;
 use self::shelf::{Shelf, Shelved};
+use self::tensors::Tensors;
 use super::TraceBuilder;
 use super::link::PendingSync;
 use super::sort::sort_by_key;
@@ -28,6 +31,7 @@ struct Shelves {
     calls: Shelf<Call, 5>,
     spans: Shelf<Span, 6>,
     syncs: Shelf<PendingSync, 9>,
+    tensors: Tensors,
     block_rows: usize,
     marks_ns: Vec<i64>,
 }
@@ -35,7 +39,7 @@ struct Shelves {
 impl Shelves {
     fn new(block_rows: usize) -> io::Result<Self> {
         let (work, calls, spans, syncs) = (Shelf::new()?, Shelf::new()?, Shelf::new()?, Shelf::new()?);
-        Ok(Shelves { work, calls, spans, syncs, block_rows, marks_ns: Vec::new() })
+        Ok(Shelves { work, calls, spans, syncs, tensors: Tensors::new()?, block_rows, marks_ns: Vec::new() })
     }
 
     fn events_between_marks(&self) -> usize {
@@ -65,6 +69,9 @@ impl Shelves {
         take((&mut self.work, &mut trace.work.0), sizes, |rows| marks_ns.extend(starts_ns(rows, step)))?;
         take((&mut self.calls, &mut trace.calls.0), sizes, |rows| marks_ns.extend(starts_ns(rows, step)))?;
         take((&mut self.spans, &mut trace.spans.0), sizes, |rows| marks_ns.extend(starts_ns(rows, step)))?;
+        self.tensors.take_from(&mut trace.allocations);
+        let Tensors { shelf, waiting, envelope, .. } = &mut self.tensors;
+        take((shelf, waiting), sizes, |rows| envelope.extend(rows.chunks(step).flat_map(tensors::extremes)))?;
         take((&mut self.syncs, &mut builder.syncs), sizes, |_| ())
     }
 
@@ -78,6 +85,9 @@ impl Shelves {
         give(self.work, &mut builder.trace.work.0)?;
         give(self.calls, &mut builder.trace.calls.0)?;
         give(self.spans, &mut builder.trace.spans.0)?;
+        // Events of one moment keep their order.
+        builder.trace.allocations.splice(0..0, self.tensors.waiting);
+        give(self.tensors.shelf, &mut builder.trace.allocations)?;
         give(self.syncs, &mut builder.syncs)
     }
 }
@@ -104,8 +114,8 @@ impl Sink for LongBuilder {
     fn add(&mut self, source: u64, batch: Batch) {
         self.builder.add(source, batch);
         let trace = &self.builder.trace;
-        let is_long =
-            self.shelves.is_some() || trace.work.len() + trace.calls.len() + trace.spans.len() > self.most_held;
+        let events = trace.work.len() + trace.calls.len() + trace.spans.len() + trace.allocations.len();
+        let is_long = self.shelves.is_some() || events > self.most_held;
         if is_long && !self.is_held_whole {
             self.is_held_whole = self.builder.only_user().is_none() || self.shelve(self.block_rows()).is_err();
         }
@@ -141,11 +151,13 @@ impl LongBuilder {
                 return Ok(Opened::Whole(builder.finish().into()));
             }
         };
+        builder.trace.allocations.extend(std::mem::take(&mut shelves.tensors.envelope));
         builder.settle();
         let origin_ns = builder.trace.origin_ns;
         shelves.work.move_to_origin(origin_ns);
         shelves.calls.move_to_origin(origin_ns);
         shelves.spans.move_to_origin(origin_ns);
+        shelves.tensors.shelf.move_to_origin(origin_ns);
         shelves.marks_ns.iter_mut().for_each(|mark_ns| *mark_ns -= origin_ns);
         sort_by_key(&mut shelves.marks_ns, |&mark_ns| mark_ns);
         super::finish::sort_events(&mut builder.trace);
@@ -180,7 +192,7 @@ pub struct LongTrace {
 }
 
 impl LongTrace {
-    /// All but the events.
+    /// All but the events, and of the tensors only their envelope.
     pub fn outline(&self) -> &Trace {
         &self.builder.trace
     }
@@ -196,8 +208,14 @@ impl LongTrace {
         marks_ns.get(marks_ns.partition_point(|&mark_ns| mark_ns <= time_ns).checked_add_signed(marks)?).copied()
     }
 
+    /// An excerpt has only the envelope of the tensors, until this gives it all of those in that time.
+    pub fn add_tensors(&self, excerpt: &mut Trace, time: &Range<i64>) -> io::Result<()> {
+        self.shelves.tensors.fill_in(&mut excerpt.allocations, time)
+    }
+
     pub fn into_whole(self) -> io::Result<Trace> {
         let LongTrace { mut builder, shelves, .. } = self;
+        builder.trace.allocations.retain(|event| !tensors::is_tensors(event));
         shelves.give_back(&mut builder)?;
         Ok(builder.put_in_order())
     }

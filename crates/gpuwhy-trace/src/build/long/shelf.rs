@@ -27,7 +27,7 @@ pub struct Place {
 }
 
 impl Place {
-    fn new(start_ns: i64, duration_ns: i64, correlation: u32) -> Self {
+    pub(super) fn new(start_ns: i64, duration_ns: i64, correlation: u32) -> Self {
         // No correlation is an empty range.
         let correlations = (if correlation == 0 { u32::MAX } else { correlation }, correlation);
         Place { first_start_ns: start_ns, last_start_ns: start_ns, end_ns: start_ns + duration_ns, correlations }
@@ -109,12 +109,12 @@ impl<T: Shelved<N>, const N: usize> Shelf<T, N> {
     }
 }
 
-fn number<T>(id: Id<T>) -> i64 {
+pub(super) fn number<T>(id: Id<T>) -> i64 {
     id.index() as i64
 }
 
 #[inline(always)]
-fn id<T>(cell: i64) -> Id<T> {
+pub(super) fn id<T>(cell: i64) -> Id<T> {
     Id::new(cell as usize)
 }
 
