@@ -86,6 +86,8 @@ NANS = {
     "graph": ("aten::div", "forward", None),
     "narrow_float": ("aten::to", "forward", 4),
 }
+# A real one: it loads the next 1,024 indices while other warps still read these. See pytorch/pytorch#187687.
+RACE_OF_PYTORCH = ("shared_race", "embedding_backward_feature_kernel")
 CLEAN = ["bugs clean_barrier", "bugs clean_fence", "kernels 1", "libraries"]
 CLEAN += [f"more_bugs clean_{what}" for what in ("memory", "variable", "graph", "streams")]
 CLEAN += [f"races clean_{what}" for what in ("kernels", "graph", "half", "copies", "peer", "context_event")]
@@ -145,7 +147,8 @@ def test_library_code_raises_no_alarm(gpuwhy, tool):
 
 @pytest.mark.parametrize("tool", TOOLS)
 def test_the_healthy_jobs_of_the_field_raise_no_alarm(gpuwhy, script, tool):
-    assert check(gpuwhy, tool, *script("healthy_jobs.py"), status=0) == []
+    errors = check(gpuwhy, tool, *script("healthy_jobs.py"), status=0, options=["--error-exitcode", "0"])
+    assert {(error["kind"], (error["kernel"] or "").split("<")[0]) for error in errors} <= {RACE_OF_PYTORCH}
 
 
 def test_the_threads_of_the_field_read_weights_that_another_stream_is_still_converting(gpuwhy, script):

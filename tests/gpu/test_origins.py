@@ -33,7 +33,9 @@ def test_item_has_its_line_and_gemms_have_their_operators(gpuwhy, models):
     assert count("operator", "aten::mm", "aten::addmm") == count("family", "gemm") > 0
     assert count("operator", "unknown") == count("source", None) == 0
     backward = gpuwhy.stats("kernels", "--by", "source", "--range", "backward")
-    assert {row["source"] for row in backward} == {line_with("models.py", "loss.backward()")}
+    # Storing a gradient has no forward operator, and so has the line that began the pass.
+    lines = [line_with("models.py", text) for text in ("labels=tokens).loss", "loss.backward()")]
+    assert backward[0]["source"] == lines[0] and {row["source"] for row in backward} == set(lines)
     assert gpuwhy.stats("memory")["largest"][0]["source"].startswith("models.py:")
 
 

@@ -49,4 +49,4 @@ def test_records_beside_a_subscriber_that_shares(gpuwhy, script, mode):
 def test_steps_aside_for_a_subscriber_that_does_not(gpuwhy, script):
     output, has_stepped_aside = record_and_compare(gpuwhy, *script("own_subscriber.py"), SHARING_CUPTI, "sole")
     assert output.startswith("25 kernels") and has_stepped_aside
-    assert launched(gpuwhy) == [10, 0, 6]
+    assert launched(gpuwhy) == [10, 0, 1]

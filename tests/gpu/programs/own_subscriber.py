@@ -51,12 +51,13 @@ if sys.argv[2] == "first":
     subscribe()
 values, graph = torch.ones(1024, device="cuda"), torch.cuda.CUDAGraph()
 values.tanh_()
+repeat(values.sin_, 10)
+# After a graph that gpuwhy has traced, CUPTI would refuse this.
+if sys.argv[2] != "first":
+    subscribe()
 with torch.cuda.graph(graph):
     repeat(values.tanh_, 5)
 graph.replay()
-repeat(values.sin_, 10)
-if sys.argv[2] != "first":
-    subscribe()
 call("cuptiActivityEnable_v2", subscriber, KERNEL, None)
 repeat(values.cos_, 20)
 graph.replay()

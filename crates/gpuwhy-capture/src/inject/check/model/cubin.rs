@@ -176,7 +176,7 @@ impl Cubin {
             if tool == Tool::Initcheck {
                 overwriting.insert(name.to_owned(), code::overwriting_offsets(section.data().ok()?));
             }
-            if tool.follows_threads() {
+            if tool.follows_threads() || tool.has_shadows() {
                 let code = section.data().ok()?;
                 let own = Traits::of(code, architecture);
                 traits.push((name, own));
