@@ -91,8 +91,8 @@ pub struct Cast<'s, 'a> {
     tokens: Vec<Roles>,
     /// By thread.
     threads: Vec<Roles>,
-    /// torch.profiler puts a range around an optimizer's step.
-    optimizer_steps: Intervals,
+    /// By call, as bits. Each level of loops asks for them again, and finding one takes a search.
+    of_calls: Vec<u32>,
     compiled_calls: Intervals,
     is_python: bool,
     pub closing_call: Option<Id<Call>>,
@@ -133,19 +133,25 @@ impl<'s, 'a> Cast<'s, 'a> {
             let last = between(calls, span.start_ns, span.end_ns()).iter().rfind(is_backward);
             (last.map_or(span.start_ns, |call| call.end_ns), span.end_ns())
         };
-        let optimizer_steps = named(|name| name.starts_with("Optimizer.step")).map(after_closure).collect();
-        Cast {
+        // torch.profiler puts a range around an optimizer's step.
+        let optimizer_steps: Intervals = named(|name| name.starts_with("Optimizer.step")).map(after_closure).collect();
+        let mut cast = Cast {
             trace,
             host,
             is_python: trace.stacks.iter().any(|stack| stack.python.is_some()),
             origins: scope.indexes.origins(),
             tokens: meanings.iter().zip(seen).map(of_token).collect(),
             threads,
-            optimizer_steps,
+            of_calls: vec![0; trace.calls.len()],
             closing_call: launches.closing_call,
             begins_midway: scope.share.start > i64::MIN,
             compiled_calls: named(super::marked::is_compiled_call).map(|it| (it.start_ns, it.end_ns())).collect(),
+        };
+        for call in calls {
+            let roles = cast.by_itself(call) | OPTIMIZER.when(optimizer_steps.contains(call.start_ns));
+            cast.of_calls[call.id.index()] = roles.0;
         }
+        cast
     }
 
     pub fn tokens(&self) -> usize {
@@ -153,6 +159,10 @@ impl<'s, 'a> Cast<'s, 'a> {
     }
 
     pub fn of(&self, call: &GpuCall) -> Roles {
+        Roles(self.of_calls[call.id.index()])
+    }
+
+    fn by_itself(&self, call: &GpuCall) -> Roles {
         let of_thread = self.threads[self.trace.calls[call.id].thread.index()];
         let of_stack = self.host.own_stack(call.id).filter(|_| of_thread != BACKWARD).map(|stack| {
             let marks = self.host.marks(stack);
@@ -167,8 +177,7 @@ impl<'s, 'a> Cast<'s, 'a> {
             };
             pass | VALIDATES.when(marks.validates) | GENERATES.when(marks.generates)
         });
-        let in_optimizer = OPTIMIZER.when(self.optimizer_steps.contains(call.start_ns));
-        self.tokens[call.token as usize] | of_thread | of_stack.unwrap_or_default() | in_optimizer
+        self.tokens[call.token as usize] | of_thread | of_stack.unwrap_or_default()
     }
 
     pub fn of_all<'c>(&self, calls: impl IntoIterator<Item = &'c GpuCall>) -> Roles {
