@@ -215,6 +215,7 @@ def test_a_wrong_mask_in_triton_is_found_with_its_tensor(gpuwhy):
     assert error["related"][0]["origin"].startswith("wrong_mask.py:")
 
 
+@pytest.mark.faults
 @pytest.mark.parametrize(("tool", "status"), [("memcheck", 0), ("streamcheck", 2)])
 def test_a_kernel_that_waits_for_the_host_does_not_hang_the_program(gpuwhy, built, tool, status):
     done = gpuwhy.record(built["races"], "waits_for_host", command="check", options=["--tool", tool], status=status)
