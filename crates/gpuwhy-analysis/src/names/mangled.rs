@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-pub(super) fn demangle(name: &str) -> Cow<'_, str> {
+pub fn demangle(name: &str) -> Cow<'_, str> {
     match gpuwhy_trace::symbols::demangle(name) {
         Cow::Borrowed(_) => name.strip_prefix("_Z").and_then(salvage).map_or(Cow::Borrowed(name), Cow::Owned),
         demangled => demangled,
@@ -41,8 +41,8 @@ enum Group {
 /// The qualified name and its template arguments, up to the first thing not understood.
 fn salvage(mangled: &str) -> Option<String> {
     // `L` marks a static function.
-    let mut rest = mangled.strip_prefix('L').unwrap_or(mangled);
-    let mut out = String::new();
+    let rest = mangled.strip_prefix('L').unwrap_or(mangled);
+    let (mut rest, mut out) = rest.strip_prefix("St").map_or((rest, String::new()), |name| (name, "std::".to_owned()));
     let mut open = Vec::new();
     let mut separator = "";
     // A lambda is mangled as the function that holds it, at this depth, and then what is too hard to follow.

@@ -24,6 +24,7 @@ pub use data_type::DataType;
 pub use distinct::make_distinct;
 pub use explanation::{Architecture, Basis, Explanation, Fact, Family, Traits};
 pub use library::Library;
+pub use mangled::demangle;
 pub use operators::{collective_of_operator, may_communicate};
 
 use cpp::Symbol;

@@ -54,6 +54,12 @@ fn each_stall_gets_its_rule_and_the_fixed_variants_time() {
 }
 
 #[test]
+fn a_function_whose_name_the_demangler_refuses_is_still_named() {
+    let findings = ask("report", "stalls", "")["findings"].to_string();
+    assert!(findings.contains("and mostly in std::__fill_a1."), "{findings}");
+}
+
+#[test]
 fn the_delay_behind_a_sparse_bind_is_put_down_to_it() {
     for case in ["sparse_queue", "sparse_lead"] {
         let report = ask("report", "vulkan", &format!("--range {case}/wrong"));

@@ -38,6 +38,8 @@ impl<'a> Location<'a> {
 
 /// A C++ function without its return type, template arguments and parameters.
 pub fn short_function(function: &str) -> String {
+    // A recording keeps a name mangled that the demangler refused.
+    let function = &*crate::names::demangle(function);
     if function.starts_with('<') || !function.contains(['(', ' ', ':']) {
         return function.to_owned();
     }
