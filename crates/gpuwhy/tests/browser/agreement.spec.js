@@ -159,7 +159,7 @@ test("sorting a long result sorts all of it, and a row leads to the timeline", a
 });
 
 test("the metrics' means leave the start-up out", async ({ page, open }) => {
-  const training = pathOf("examples/recordings/gpt2-training.gpuwhy");
+  const training = pathOf("crates/gpuwhy/tests/recordings/older/gpt2-training.gpuwhy");
   const { mean } = reportOf(training).gpu_metrics.find(({ metric }) => metric === "sm_active");
   expect(mean).toBeGreaterThan(50);
   await open(training, { hash: "page=metrics" });

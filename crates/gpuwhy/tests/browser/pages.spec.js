@@ -174,7 +174,7 @@ test("a check's errors lead the overview", async ({ page, open }) => {
 });
 
 test("the time that kernel profiling took is not shown as the program's", async ({ page, open }) => {
-  await open("examples/recordings/kernels.gpuwhy");
+  await open("crates/gpuwhy/tests/recordings/older/kernels.gpuwhy");
   await expect(page.locator(".figures > div").first()).toHaveText("3.76 msa step without profiling, over 3 steps");
   await expect(page.getByRole("region", { name: "How far to trust this" })).toContainText("delayed 39 launches");
   await expect(page.locator(".overview")).not.toContainText(/GPU is busy|Where a step goes|Tracing added/);
