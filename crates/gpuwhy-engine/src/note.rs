@@ -61,7 +61,7 @@ impl From<Warning> for Note {
     }
 }
 
-pub(crate) fn of_warnings(warnings: &[Warning]) -> impl Iterator<Item = Note> {
+pub fn of_warnings(warnings: &[Warning]) -> impl Iterator<Item = Note> {
     warnings.iter().cloned().map(Note::from)
 }
 

@@ -19,6 +19,8 @@ pub struct GpuCall {
     /// The same for calls of one function that launch the same kernel. It indexes [`Launches::meanings`].
     pub token: u32,
     pub id: Id<Call>,
+    /// Among those of its process.
+    pub place: u32,
     /// Of its first work.
     pub detail: Option<Id<Detail>>,
 }
@@ -91,7 +93,17 @@ pub fn gather<'a>(scope: &Scope<'a>, until_ns: i64) -> Launches<'a> {
         [first_call..trace.calls.partition_point(|call| call.start_ns < until_ns).max(first_call)];
     let gpu_call = |(offset, call): (usize, &Call)| {
         let (id, end_ns) = (Id::new(first_call + offset), call.end_ns());
-        GpuCall { start_ns: call.start_ns, end_ns, done_ns: end_ns, gpu_ns: 0, work: 0, token: 0, id, detail: None }
+        GpuCall {
+            start_ns: call.start_ns,
+            end_ns,
+            done_ns: end_ns,
+            gpu_ns: 0,
+            work: 0,
+            token: 0,
+            id,
+            place: 0,
+            detail: None,
+        }
     };
     let mut gpu_calls: Vec<GpuCall> = calls.iter().enumerate().map(gpu_call).collect();
     let mut tokens = Tokens::default();
@@ -132,6 +144,9 @@ pub fn gather<'a>(scope: &Scope<'a>, until_ns: i64) -> Launches<'a> {
     });
     if let Some(keeper) = keeper {
         processes[keeper].gpu_calls = gpu_calls;
+    }
+    for own in &mut processes {
+        own.gpu_calls.iter_mut().zip(0..).for_each(|(call, place)| call.place = place);
     }
     let (from_ns, to_ns) = (scope.bounds_ns().0, until_ns);
     for (_, span) in scope.spans().filter(|(_, span)| from_ns <= span.start_ns && span.end_ns() <= to_ns) {

@@ -91,8 +91,8 @@ pub struct Cast<'s, 'a> {
     tokens: Vec<Roles>,
     /// By thread.
     threads: Vec<Roles>,
-    /// By call, as bits. Each level of loops asks for them again, and finding one takes a search.
-    of_calls: Vec<u32>,
+    /// By [`GpuCall::place`]. Each level of loops asks for them again, and finding one takes a search.
+    of_calls: Vec<Roles>,
     compiled_calls: Intervals,
     is_python: bool,
     pub closing_call: Option<Id<Call>>,
@@ -142,15 +142,13 @@ impl<'s, 'a> Cast<'s, 'a> {
             origins: scope.indexes.origins(),
             tokens: meanings.iter().zip(seen).map(of_token).collect(),
             threads,
-            of_calls: vec![0; trace.calls.len()],
+            of_calls: Vec::new(),
             closing_call: launches.closing_call,
             begins_midway: scope.share.start > i64::MIN,
             compiled_calls: named(super::marked::is_compiled_call).map(|it| (it.start_ns, it.end_ns())).collect(),
         };
-        for call in calls {
-            let roles = cast.by_itself(call) | OPTIMIZER.when(optimizer_steps.contains(call.start_ns));
-            cast.of_calls[call.id.index()] = roles.0;
-        }
+        let roles = |call: &GpuCall| cast.by_itself(call) | OPTIMIZER.when(optimizer_steps.contains(call.start_ns));
+        cast.of_calls = calls.iter().map(roles).collect();
         cast
     }
 
@@ -159,7 +157,7 @@ impl<'s, 'a> Cast<'s, 'a> {
     }
 
     pub fn of(&self, call: &GpuCall) -> Roles {
-        Roles(self.of_calls[call.id.index()])
+        self.of_calls[call.place as usize]
     }
 
     fn by_itself(&self, call: &GpuCall) -> Roles {

@@ -102,8 +102,8 @@ pub fn operators(view: &View) -> Result<Operators> {
 
 pub fn modules(view: &View) -> Result<Modules> {
     with_model(view, |scope, model| {
-        let by = |grouping| read(tables::modules::rows(scope, model, grouping).noting(view.warnings()?));
-        let (by_path, rows_left_out, notes) = by(Grouping::Path)?;
-        Ok(Modules { by_path, by_class: by(Grouping::Class)?.0, rows_left_out, notes })
+        let by = |grouping| tables::modules::rows(scope, model, grouping);
+        let (by_path, rows_left_out, notes) = read(by(Grouping::Path).noting(view.warnings()?))?;
+        Ok(Modules { by_path, by_class: read(by(Grouping::Class))?.0, rows_left_out, notes })
     })
 }

@@ -16,7 +16,7 @@ use gpuwhy_analysis::timeline::stacks::{Kind, Stacks};
 use gpuwhy_analysis::timeline::{Event, Rows, Timeline, inspect};
 use gpuwhy_engine::comparison::compare;
 use gpuwhy_engine::long_recording::UNREADABLE;
-use gpuwhy_engine::note::Note;
+use gpuwhy_engine::note::{self, Note};
 use gpuwhy_engine::{Clocks, OpenTrace, Session};
 use gpuwhy_trace::{Progress, Trace};
 
@@ -91,7 +91,7 @@ impl View {
     /// What goes with every table.
     pub fn warnings(&self) -> Result<Vec<Note>> {
         match self.long {
-            Some(_) => Ok(self.diagnosis()?.report.summary.warnings.iter().cloned().map(Note::from).collect()),
+            Some(_) => Ok(note::of_warnings(&self.diagnosis()?.report.summary.warnings).collect()),
             None => self.session.warnings(Clocks::Aligned),
         }
     }
