@@ -12,7 +12,8 @@ use crate::base::durations::heaviest;
 use crate::base::thresholds::steps::{FEWEST_STEPS, LIKE_LENGTH_FACTOR, VARYING_LENGTH_FACTOR};
 
 /// The lengths of the runs that are tried as anchors. Each is twice the one before.
-const RUN_LENGTHS: [usize; 3] = [1, 2, 4];
+const RUN_LENGTHS: [usize; 3] = [1, 2, LONGEST_ANCHOR];
+pub const LONGEST_ANCHOR: usize = 4;
 /// No program nests more loops than this.
 const MOST_LEVELS: usize = 24;
 

@@ -1,13 +1,13 @@
 //! Cuts the calls of a program that marks no steps.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use gpuwhy_trace::{Id, Thread, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::launches::{GpuCall, between};
 use super::nesting::{Choice, Nest};
-use super::pattern::{self, Level};
+use super::pattern::{self, LONGEST_ANCHOR, Level};
 use super::roles::*;
 use super::{Bounds, Cut, StepKind, timer};
 use crate::base::durations::{heaviest, median, total_ns};
@@ -29,8 +29,30 @@ fn gpu_ns(calls: &[GpuCall]) -> i64 {
     total_ns(calls.iter().map(|call| call.gpu_ns))
 }
 
+/// The places in a training iteration that lie after an optimizer's step and before the next forward pass.
+fn between_passes(cast: &Cast, iteration: &[GpuCall]) -> Vec<RangeInclusive<usize>> {
+    let roles = iteration.iter().map(|call| cast.of(call)).enumerate();
+    let telling = Vec::from_iter(roles.filter(|(_, roles)| roles.has_any(MATRIX | LOOKUP | OPTIMIZER)));
+    let pairs = telling.last().into_iter().chain(&telling).zip(&telling);
+    let turns = pairs.filter(|(last, next)| last.1.has_any(OPTIMIZER) && !next.1.has_any(OPTIMIZER | BACKWARD));
+    let mut places = Vec::new();
+    for (&(last, _), &(next, _)) in turns {
+        if last < next {
+            places.push(last + 1..=next);
+        } else {
+            places.extend([0..=next, last + 1..=iteration.len()]);
+        }
+    }
+    // An anchor of several calls may begin in the optimizer and end in the next pass.
+    if places.last().is_some_and(|last| last.start() + LONGEST_ANCHOR > iteration.len()) {
+        places.push(0..=0);
+    }
+    places.sort_by_key(|tails| *tails.start());
+    places
+}
+
 /// Where the tokens leave it open, an iteration ends at the host's longest pause.
-fn ends(cast: &Cast, level: &Level, calls: &[GpuCall], tokens: &[u32]) -> Vec<usize> {
+fn ends(cast: &Cast, level: &Level, calls: &[GpuCall], tokens: &[u32], seams: &[usize]) -> Vec<usize> {
     let (marks, (mut least, mut most)) = (level.marks(tokens), level.tail(tokens));
     least = if cast.begins_midway { most } else { least };
     // What follows the last training step may begin as the next one would have, as a validation does.
@@ -49,17 +71,29 @@ fn ends(cast: &Cast, level: &Level, calls: &[GpuCall], tokens: &[u32]) -> Vec<us
         let end = calls.iter().rposition(|call| call.id == id)? + 1;
         Some(end - marks.iter().rfind(|&&mark| mark <= end)?).filter(|&tail| tail < level.usual)
     });
-    let tail = known.or_else(|| (least..=most).rev().max_by_key(pause_ns)).unwrap_or(most);
-    let next_marks = marks[1..].iter().map(|next| next - 1).chain([calls.len()]);
-    marks.iter().zip(next_marks).map(|(mark, next)| (mark + tail).min(next)).collect()
+    let at_pause = |tails: RangeInclusive<usize>| tails.rev().max_by_key(pause_ns);
+    let tail = known.or_else(|| at_pause(least..=most)).unwrap_or(most);
+    // A run that is stopped in the middle of a training step does not show where one ends.
+    let usual = marks.windows(2).rfind(|ends| known.is_none() && ends[1] - ends[0] == level.usual);
+    let places = usual.map_or(Vec::new(), |ends| between_passes(cast, &calls[ends[0]..ends[1]]));
+    let moved =
+        places.first().filter(|_| !places.iter().any(|tails| tails.contains(&tail))).cloned().and_then(at_pause);
+    let has_update = |calls: &[GpuCall]| cast.of_all(calls).has_any(OPTIMIZER);
+    let lacks_update =
+        |(tail, ends): (usize, &[usize])| has_update(&calls[ends[0]..][..tail]) && !has_update(&calls[mark..]);
+    let (tail, is_last_cut_off) = (moved.unwrap_or(tail), moved.zip(usual).is_some_and(lacks_update));
+    let next_marks = marks[1..].iter().map(|next| next - 1).chain((!is_last_cut_off).then_some(calls.len()));
+    let seam = |mark: usize| seams.get(seams.partition_point(|&seam| seam < mark)).copied().unwrap_or(usize::MAX);
+    marks.iter().zip(next_marks).map(|(&mark, next)| (mark + tail).min(next).min(seam(mark))).collect()
 }
 
-fn find_loop(cast: &Cast, calls: &[GpuCall]) -> Option<Loop> {
+/// `seams` are where one thread's calls end and the next one's begin, if threads run the loop side by side.
+fn find_loop(cast: &Cast, calls: &[GpuCall], seams: &[usize]) -> Option<Loop> {
     let tokens: Vec<u32> = calls.iter().map(|call| call.token).collect();
     let levels = pattern::levels(&tokens);
     let choice = Nest { cast, calls, tokens: &tokens, levels: &levels }.choose()?;
     let level = levels[choice.level].clone();
-    let ends_of_steps = ends(cast, &level, calls, &tokens);
+    let ends_of_steps = ends(cast, &level, calls, &tokens, seams);
     let mut iterations: Vec<Range<usize>> = Vec::new();
     let mut start = ends_of_steps[0].saturating_sub(level.usual);
     for end in ends_of_steps {
@@ -96,7 +130,7 @@ fn find_loop(cast: &Cast, calls: &[GpuCall]) -> Option<Loop> {
 fn other_loop(cast: &Cast, calls: &[GpuCall], parts: &[Range<usize>]) -> Vec<Range<usize>> {
     let positions: Vec<usize> = parts.iter().flat_map(Range::clone).collect();
     let others: Vec<GpuCall> = positions.iter().map(|&position| calls[position]).collect();
-    let Some(found) = find_loop(cast, &others).filter(|found| found.choice.is_certain) else { return Vec::new() };
+    let Some(found) = find_loop(cast, &others, &[]).filter(|found| found.choice.is_certain) else { return Vec::new() };
     // Layers and tensors have loops too, so it has to show a whole pass of a model.
     let roles = found.choice.roles;
     if !(roles.has_any(LOSS | BACKWARD | VALIDATES) || (roles.has_any(FORWARD) && roles.has_any(OUTSIDE))) {
@@ -110,13 +144,22 @@ fn other_loop(cast: &Cast, calls: &[GpuCall], parts: &[Range<usize>]) -> Vec<Ran
     found.iterations.iter().map(place).collect()
 }
 
+/// A run that is stopped goes on into one more iteration, whose layers are no loop of steps. A validation begins like
+/// one too, but has no backward pass, and goes on for much longer.
+fn end_of_last(cast: &Cast, calls: &[GpuCall], last: &Range<usize>) -> usize {
+    let rest = &calls[last.end..];
+    let alike = rest.iter().zip(&calls[last.clone()]).take_while(|(call, before)| call.token == before.token).count();
+    let is_begun = alike * 2 > rest.len() || cast.of_all(&rest[..alike]).has_any(BACKWARD);
+    last.end + if is_begun { alike } else { 0 }
+}
+
 /// All iterations in order, each with whether it is of the main loop.
 fn with_other_loops(cast: &Cast, calls: &[GpuCall], main: &Loop) -> Vec<(Range<usize>, bool)> {
     let (usual, own) = (main.level.usual, &main.iterations);
     let is_overlong = |iteration: &&Range<usize>| iteration.len() > usual && !main.level.is_regular(iteration.len());
     let mut parts: Vec<_> =
         own[main.irregular..].iter().filter(is_overlong).map(|it| it.start..it.end - usual).collect();
-    parts.push(own[own.len() - 1].end..calls.len());
+    parts.push(end_of_last(cast, calls, &own[own.len() - 1])..calls.len());
     let mut others = other_loop(cast, calls, &parts);
     // A short loop before the main one is part of the start-up, as a sanity check of the validation is.
     let earlier = other_loop(cast, calls, std::slice::from_ref(&(0..own[0].start)));
@@ -252,13 +295,15 @@ pub(super) fn cut(scope: &Scope, cast: &Cast, all_calls: &[GpuCall]) -> Option<C
         calls.to_mut().retain(|call| !loads(call));
     }
     let peers = peer_threads(trace, cast, &calls);
+    let mut seams = Vec::new();
     if !peers.is_empty() {
         let mut places: FxHashMap<Id<Thread>, usize> = FxHashMap::default();
         calls.to_mut().retain(|call| peers.contains(&thread_of(call)));
         calls.iter().enumerate().for_each(|(position, call)| _ = places.entry(thread_of(call)).or_insert(position));
         calls.to_mut().sort_by_key(|call| places[&thread_of(call)]);
+        seams.extend((1..calls.len()).filter(|&at| thread_of(&calls[at - 1]) != thread_of(&calls[at])));
     }
-    let main = find_loop(cast, &calls)?;
+    let main = find_loop(cast, &calls, &seams)?;
     let iterations = with_other_loops(cast, &calls, &main);
     is_most_of_the_run(cast, &calls, &main, &iterations).then_some(())?;
     let own_calls = |(iteration, _): &(Range<usize>, bool)| {

@@ -73,6 +73,32 @@ fn validation_between_epochs_has_steps_of_its_own_kind() {
 }
 
 #[test]
+fn a_run_that_is_stopped_anywhere_in_a_step_has_the_steps_before_it() {
+    let epochs = |program: &mut Program| {
+        for _ in 0..3 {
+            (0..10).for_each(|_| program.train());
+            for _ in 0..4 {
+                program.forward(GEMM, 64);
+                program.launch(&[LOSS]);
+            }
+        }
+        (0..5).for_each(|_| program.train());
+    };
+    let mut one = Program::new(true);
+    one.train();
+    for left_out in 4..one.rows.batch.work.len() {
+        let stopped = |program: &mut Program| {
+            epochs(program);
+            let batch = &mut program.rows.batch;
+            batch.work.truncate(batch.work.len() - left_out);
+            let last = batch.work[batch.work.len() - 1].correlation;
+            batch.calls.retain(|call| call.correlation <= last);
+        };
+        assert_eq!(kinds(stopped), [(Train, 34), (Validate, 12)], "{left_out}");
+    }
+}
+
+#[test]
 fn two_unlike_updates_are_one_step() {
     let program = |program: &mut Program| {
         for _ in 0..12 {
