@@ -10,10 +10,9 @@ use gpuwhy_trace::{Trace, Work};
 
 use super::idle::IdleRow;
 use super::path::PathRow;
-use super::slow_steps::Accounts;
+use super::sample::Sample;
 use super::{Analysis, Cause, ReplayCheck};
-use crate::base::durations::{percent, total_ns};
-use crate::base::thresholds::replay::ALIKE_STRETCHES_PERCENT;
+use crate::base::durations::percent;
 use crate::collectives::Matched;
 use crate::index::scope::Scope;
 use crate::steps::window::{self, Coverage, MOST_EVENTS, Window};
@@ -26,17 +25,8 @@ pub struct LongRun<'a> {
     pub scope: &'a Scope<'a>,
     whole: Window,
     cuts: Vec<i64>,
-    has_slow_steps: bool,
     limits: Mutex<Vec<String>>,
     matched: Option<Arc<Matched>>,
-}
-
-#[derive(Clone, Copy)]
-struct Pace {
-    /// A step's length, GPU time and launches.
-    means: [f64; 3],
-    /// Of all the steps.
-    length_ns: f64,
 }
 
 impl<'a> LongRun<'a> {
@@ -62,8 +52,7 @@ impl<'a> LongRun<'a> {
         after: impl Fn(i64, usize) -> Option<i64>,
     ) -> Option<Self> {
         whole.parts.first()?;
-        let (cuts, has_slow_steps) = (cuts(&whole, after), whole.steps.iter().any(|step| step.is_slow));
-        Some(LongRun { scope, whole, cuts, has_slow_steps, limits: Mutex::default(), matched: None })
+        Some(LongRun { scope, cuts: cuts(&whole, after), whole, limits: Mutex::default(), matched: None })
     }
 
     pub fn steps(&self) -> Option<Steps> {
@@ -75,7 +64,7 @@ impl<'a> LongRun<'a> {
         self.whole.steps.iter().filter(|step| step.counts()).map(Step::end_ns).max()
     }
 
-    fn stretches(&self) -> Vec<Window> {
+    pub(crate) fn stretches(&self) -> Vec<Window> {
         let (trace, mut stretches) = (self.scope.trace, self.whole.cut_at(&self.cuts));
         // By stretch and process: when the work that was launched in it ended.
         let (mut ends_ns, mut at) = (vec![vec![i64::MIN; trace.processes.len()]; stretches.len()], 0);
@@ -98,7 +87,7 @@ impl<'a> LongRun<'a> {
         stretches
     }
 
-    fn analyse(&self, stretch: Window) -> Option<Analysis<'a>> {
+    pub(crate) fn analyse(&self, stretch: Window) -> Option<Analysis<'a>> {
         let analysis = Analysis::of_window(self.scope, stretch, self.matched.clone())?;
         add_limits(&mut self.limits.lock().unwrap_or_else(PoisonError::into_inner), analysis.limits());
         Some(analysis)
@@ -129,27 +118,8 @@ impl<'a> LongRun<'a> {
         self.stretches().into_iter().filter_map(|stretch| self.analyse(stretch))
     }
 
-    /// Of stretches whose steps are alike, and none of them slow, only the first is replayed. Its weight is the length of
-    /// them all over its own.
-    pub fn samples(&self) -> impl Iterator<Item = (Analysis<'a>, f64)> {
-        self.sampled_stretches().filter_map(|(stretch, weight)| Some((self.analyse(stretch)?, weight)))
-    }
-
-    pub(crate) fn sampled_stretches(&self) -> impl Iterator<Item = (Window, f64)> {
-        let mut kept: Vec<(Window, Option<Pace>, f64)> = Vec::new();
-        for stretch in self.stretches() {
-            let own = pace(&stretch, &self.cuts);
-            let is_near = |(a, b): (&f64, f64)| (a - b).abs() * 100.0 <= ALIKE_STRETCHES_PERCENT * a.max(b);
-            let alike = kept.iter_mut().find_map(|(_, other, weight)| {
-                let (other, own) = other.zip(own)?;
-                other.means.iter().zip(own.means).all(is_near).then_some((weight, own.length_ns / other.length_ns))
-            });
-            match alike {
-                Some((weight, share)) => *weight += share,
-                None => kept.push((stretch, own, 1.0)),
-            }
-        }
-        kept.into_iter().map(|(stretch, _, weight)| (stretch, weight))
+    pub(crate) fn sample(&self) -> Sample<'_> {
+        Sample::new(&self.cuts, &self.whole.steps)
     }
 
     /// For a run that is not in memory. The excerpt holds the stretch, and the work that is still running as it begins.
@@ -162,21 +132,15 @@ impl<'a> LongRun<'a> {
         Analysis::of_window(excerpt, stretch, Matched::of_trace(excerpt).map(Arc::new))
     }
 
-    /// For [`Accounts::with_causes`]. Usual steps are booked too, since the slow ones may all lie in other stretches.
-    pub fn book_steps(&self, analysis: &Analysis, accounts: &mut Accounts) {
-        if self.has_slow_steps {
-            for steps in analysis.each_step().chunk_by(|a, b| a.process == b.process) {
-                accounts.book(analysis, steps);
+    /// Every slow step is replayed.
+    pub fn steps_with_causes(&self) -> Vec<Step> {
+        let (mut sample, has_slow) = (self.sample(), |window: &Window| window.steps.iter().any(|step| step.is_slow));
+        for stretch in has_slow(&self.whole).then(|| self.stretches()).unwrap_or_default() {
+            if has_slow(&stretch) || !sample.absorbs(&stretch) {
+                self.analyse(stretch).inspect(|analysis| sample.add(analysis));
             }
         }
-    }
-
-    pub fn steps_with_causes(&self) -> Vec<Step> {
-        let mut accounts = Accounts::default();
-        if self.has_slow_steps {
-            self.samples().for_each(|(analysis, _)| self.book_steps(&analysis, &mut accounts));
-        }
-        accounts.with_causes(self.each_step())
+        sample.with_causes(self.each_step())
     }
 
     pub fn each_step(&self) -> &[Step] {
@@ -207,18 +171,6 @@ fn cuts(whole: &Window, after: impl Fn(i64, usize) -> Option<i64>) -> Vec<i64> {
     }
     cuts.push(i64::MAX);
     cuts
-}
-
-/// `None` for a stretch that has a slow step, or a part of one.
-fn pace(stretch: &Window, cuts: &[i64]) -> Option<Pace> {
-    let steps = Vec::from_iter(stretch.lead_of(&stretch.steps).iter().filter(|step| step.counts()));
-    let (first, last) = steps.first().zip(steps.last())?;
-    let next = cuts.partition_point(|&cut_ns| cut_ns <= first.start_ns);
-    let is_whole = [i64::MIN, first.start_ns].contains(&cuts[next - 1]) && last.host_end_ns <= cuts[next];
-    (is_whole && !stretch.steps.iter().any(|step| step.is_slow)).then_some(())?;
-    let sum = |of: fn(&Step) -> i64| total_ns(steps.iter().map(|step| of(step))) as f64;
-    let sums = [sum(|step| step.duration_ns), sum(|step| step.gpu_ns), sum(|step| step.launched as i64)];
-    (sums[0] > 0.0).then(|| Pace { means: sums.map(|sum| sum / steps.len() as f64), length_ns: sums[0] })
 }
 
 fn add_up_idle((rows, elapsed_ns): (Vec<IdleRow>, i64)) -> Vec<IdleRow> {

@@ -18,6 +18,7 @@ pub mod long_run;
 mod meetings;
 pub mod path;
 pub mod pieces;
+pub(crate) mod sample;
 mod schedule;
 pub mod semaphores;
 mod shared_sms;

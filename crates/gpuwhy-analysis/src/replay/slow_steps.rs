@@ -65,17 +65,16 @@ impl Accounts {
     }
 
     /// A slow step's cause is the one whose time in it lies furthest above its time in a usual step.
-    fn cause(&self, step: &Step) -> Option<Cause> {
+    pub fn cause(&self, step: &Step) -> Option<Cause> {
         let (own, usual) = (&self.0.get(&account(step))?.1, self.0.get(&(step.process, peer_key(step), None))?);
         let excess_ns = |(cause, time_ns): &(&Cause, &i64)| *time_ns - usual.1.get(cause).unwrap_or(&0) / usual.0;
         // Threads that run side by side share the GPU's time, so no part of it is one step's.
         own.iter().max_by_key(excess_ns).map(|(&cause, _)| if step.thread.is_some() { Cause::Unknown } else { cause })
     }
+}
 
-    pub fn with_causes(&self, steps: &[Step]) -> Vec<Step> {
-        let with_cause = |step: &Step| Step { cause: step.is_slow.then(|| self.cause(step)).flatten(), ..step.clone() };
-        steps.iter().map(with_cause).collect()
-    }
+pub fn with_causes(steps: &[Step], cause: impl Fn(&Step) -> Option<Cause>) -> Vec<Step> {
+    steps.iter().map(|step| Step { cause: step.is_slow.then(|| cause(step)).flatten(), ..step.clone() }).collect()
 }
 
 impl Analysis<'_> {
@@ -83,7 +82,7 @@ impl Analysis<'_> {
         let mut accounts = Accounts::default();
         let each = all.chunk_by(|a, b| a.process == b.process);
         each.filter(|steps| steps.iter().any(|step| step.is_slow)).for_each(|steps| accounts.book(self, steps));
-        accounts.with_causes(all)
+        with_causes(all, |step| accounts.cause(step))
     }
 
     pub fn steps_with_causes(&self) -> Vec<Step> {

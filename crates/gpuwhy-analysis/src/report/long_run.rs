@@ -8,7 +8,8 @@ use crate::base::units;
 use crate::findings::{self, EVIDENCE_SHOWN, Finding, INSTANCES_KEPT};
 use crate::model::utilization::{EXCESSES_KEPT, Excess, Utilization};
 use crate::replay::long_run::LongRun;
-use crate::replay::slow_steps::{Accounts, by_cause};
+use crate::replay::sample::Sample;
+use crate::replay::slow_steps::by_cause;
 use crate::replay::{Analysis, ReplayCheck};
 use crate::steps::Steps;
 
@@ -28,28 +29,35 @@ fn sum(parts: &[Part], of: impl Fn(&Diagnosis) -> i64) -> i64 {
     total_ns(parts.iter().map(|part| part.scaled(of(&part.found))))
 }
 
-#[derive(Default)]
-pub(super) struct Diagnoses {
-    parts: Vec<Part>,
-    accounts: Accounts,
+/// Those of the stretches that are replayed, which come in order.
+pub(super) struct Diagnoses<'r> {
+    pub sample: Sample<'r>,
+    found: Vec<Diagnosis>,
 }
 
-impl Diagnoses {
-    /// The stretches come in order.
-    pub fn add(&mut self, run: &LongRun, analysis: &Analysis, weight: f64) {
-        run.book_steps(analysis, &mut self.accounts);
-        let found = diagnose(analysis, findings::candidates(analysis), self.parts.is_empty());
-        self.parts.push(Part { found, weight });
+impl<'r> Diagnoses<'r> {
+    pub fn new(run: &'r LongRun) -> Self {
+        Diagnoses { sample: run.sample(), found: Vec::new() }
+    }
+
+    pub fn add(&mut self, analysis: &Analysis) {
+        self.sample.add(analysis);
+        self.found.push(diagnose(analysis, findings::candidates(analysis), self.found.is_empty()));
     }
 }
 
 pub fn diagnosis(run: &LongRun) -> Diagnosis {
-    let mut all = Diagnoses::default();
-    run.samples().for_each(|(analysis, weight)| all.add(run, &analysis, weight));
+    let mut all = Diagnoses::new(run);
+    for stretch in run.stretches() {
+        if !all.sample.absorbs(&stretch) {
+            run.analyse(stretch).inspect(|analysis| all.add(analysis));
+        }
+    }
     add_up(run, all)
 }
 
-pub(super) fn add_up(run: &LongRun, Diagnoses { parts, accounts }: Diagnoses) -> Diagnosis {
+pub(super) fn add_up(run: &LongRun, Diagnoses { sample, found }: Diagnoses) -> Diagnosis {
+    let parts = Vec::from_iter(found.into_iter().zip(sample.weights()).map(|(found, weight)| Part { found, weight }));
     let (elapsed_ns, baseline_ns) = (sum(&parts, |it| it.elapsed_ns), sum(&parts, |it| it.baseline_ns));
     let findings = add_up_findings(&parts, baseline_ns);
     // It includes fixes that matter in some stretch, but too little in the whole run to be shown.
@@ -70,7 +78,7 @@ pub(super) fn add_up(run: &LongRun, Diagnoses { parts, accounts }: Diagnoses) ->
         together_ns,
         end_ns: parts.iter().filter_map(|part| part.found.end_ns).chain(run.end_ns()).max(),
         model: add_up_models(&parts, steps.as_ref().map_or(1, |steps| steps.count)),
-        slow_steps: by_cause(&accounts.with_causes(if steps.is_some() { run.steps_of_lead() } else { &[] })),
+        slow_steps: by_cause(&sample.with_causes(if steps.is_some() { run.steps_of_lead() } else { &[] })),
         steps: steps.clone().filter(|steps| !steps.are_repeats()),
         repeats: steps.filter(Steps::are_repeats),
         breakdown: sorted_shares(causes, elapsed_ns),

@@ -119,7 +119,45 @@ fn a_fault_that_begins_late_in_a_long_run_is_found_with_its_whole_cost() {
     let run = LongRun::of(&scope).unwrap();
     assert_eq!(run.idle().iter().map(|row| row.total_ns).sum::<i64>(), 600 * STEP_NS);
     assert_near(run.critical_path().iter().map(|row| row.total_ns).sum(), 600 * STEP_NS);
-    assert!(run.samples().count() * 2 < run.each().count());
+    assert!(replayed(&run) * 2 < run.each().count());
+}
+
+fn replayed(run: &LongRun) -> usize {
+    let mut sample = run.sample();
+    for stretch in run.stretches() {
+        if !sample.absorbs(&stretch) {
+            sample.add(&run.analyse(stretch).unwrap());
+        }
+    }
+    sample.weights().count()
+}
+
+#[test]
+fn stalls_all_through_a_run_are_sampled_and_keep_their_cost_and_their_causes() {
+    let pause_ns = |step: i64| if step % 6 == 5 { 5 * STEP_NS } else { 0 };
+    let mut program = Program::marked((0..600).map(pause_ns), true);
+    // Late in the run, two stalls are longer, and lie in a kernel.
+    for step in [500, 520] {
+        let (rows, delay_ns) = (&mut program.rows.batch, 20 * STEP_NS);
+        let from_ns = rows.work[step * 100 + 99].start_ns;
+        let delay = |start_ns: &mut i64, duration_ns: &mut i64| match *start_ns > from_ns {
+            true => *start_ns += delay_ns,
+            false => *duration_ns += if *start_ns + *duration_ns > from_ns { delay_ns } else { 0 },
+        };
+        rows.work.iter_mut().for_each(|row| delay(&mut row.start_ns, &mut row.duration_ns));
+        rows.calls.iter_mut().for_each(|row| delay(&mut row.start_ns, &mut row.duration_ns));
+        rows.spans.iter_mut().for_each(|row| delay(&mut row.start_ns, &mut row.duration_ns));
+    }
+    let mut builder = TraceBuilder::default();
+    program.add_to(&mut builder);
+    let trace = builder.finish();
+    let scope = Scope::whole(&trace);
+    let (found, run) = (report(&scope).diagnosis, LongRun::of(&scope).unwrap());
+    let slow = Vec::from_iter(found.slow_steps.iter().map(|it| (it.cause, it.count)));
+    assert_eq!(slow, [(Cause::HostWork, 100), (Cause::Compute, 2)]);
+    assert_near(found.elapsed_ns, 1140 * STEP_NS);
+    assert_near(found.findings[0].saving_ns, 500 * STEP_NS);
+    assert!(replayed(&run) * 4 < run.each().count());
 }
 
 #[test]
@@ -177,6 +215,19 @@ fn pieces_cut_an_unmarked_loop_at_one_place_and_count_the_steps_that_it_times() 
     program.unmarked(293);
     program.wait("timer");
     assert_eq!(assert_pieces_agree(program), (293, 7));
+}
+
+#[test]
+fn pieces_find_the_steps_of_threads_that_run_side_by_side() {
+    let mut program = Program { host_ns: 10_000, ..Program::default() };
+    // Each thread is a third of a request behind the one before.
+    for (turn, thread) in (0..9000 + 20).flat_map(|turn| (0..3).map(move |thread| (turn, thread))) {
+        let Some(place) = usize::checked_sub(turn, 10 * thread).filter(|&place| place < 9000) else { continue };
+        program.host_ns += if (turn % 3000, thread) == (1500, 0) { 5 * STEP_NS } else { 10_000 };
+        program.launch(&format!("layer {}", place % 30), 1);
+        program.rows.batch.calls.last_mut().unwrap().thread = thread as _;
+    }
+    assert_eq!(assert_pieces_agree(program), (899, 1));
 }
 
 #[test]

@@ -100,13 +100,16 @@ pub fn report(long: &LongTrace, piece_events: usize, progress: &Progress) -> Res
     let (errors, warnings) = out_of_memory::find(&scope, run.each_step());
     require(errors.is_empty() && warnings.is_empty(), "its memory is traced to the launches that fill it")?;
 
-    let (stretches, mut all) = (Vec::from_iter(run.sampled_stretches()), Diagnoses::default());
+    let (stretches, mut all) = (run.stretches(), Diagnoses::new(&run));
     progress.begin("Analysing", stretches.len() as u64);
-    for (place, (stretch, weight)) in stretches.into_iter().enumerate() {
+    for (place, stretch) in stretches.into_iter().enumerate() {
+        progress.advance(1);
+        if all.sample.absorbs(&stretch) {
+            continue;
+        }
         let (from_ns, to_ns) = stretch.bounds_ns();
         let trace = pieces.excerpt(Some(if place == 0 { i64::MIN } else { from_ns }..to_ns))?;
-        run.analyse_in(&Scope::whole(&trace), stretch).inspect(|analysis| all.add(&run, analysis, weight));
-        progress.advance(1);
+        run.analyse_in(&Scope::whole(&trace), stretch).inspect(|analysis| all.add(analysis));
     }
     let mut diagnosis = add_up(&run, all);
     require(self_check::objection(&ending, &diagnosis, &summary).is_none(), "its diagnosis cannot be true")?;

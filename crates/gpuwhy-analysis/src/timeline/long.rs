@@ -90,12 +90,11 @@ impl LongEvents {
 
     /// Of the whole run. `None` if a module runs that `home` lacks.
     pub fn model<'a>(&self, home: &'a Scope<'a>) -> io::Result<Option<Model<'a>>> {
-        let (pieces, mut folded) = (self.pieces(), Some(Folded::new(home)));
-        pieces.for_each(pieces.shares.iter(), |trace, share| {
-            folded.take_if(|folded| folded.add(&Scope::whole(trace), |work| share.contains(&work.start_ns)).is_none());
-            io::Result::Ok(())
-        })?;
-        Ok(folded.map(Folded::finish))
+        let (pieces, mut folded) = (self.pieces(), Folded::new(home));
+        let added: Result<(), Option<io::Error>> = pieces.for_each(pieces.shares.iter(), |trace, share| {
+            folded.add(&Scope::whole(trace), |work| share.contains(&work.start_ns)).ok_or(None)
+        });
+        added.map_or_else(|error| error.map_or(Ok(None), Err), |()| Ok(Some(folded.finish())))
     }
 
     /// The run's first piece with all its tensors, and when that ends, unless its memory rises higher later.

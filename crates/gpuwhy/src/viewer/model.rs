@@ -1,12 +1,11 @@
 //! The answers for the pages about the model: the engine's tables of operators and modules, and the operators' roofline.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gpuwhy_analysis::index::operators;
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::model::modules::Grouping;
 use gpuwhy_analysis::model::{Model, roofline};
 use gpuwhy_analysis::timeline::Source;
-use gpuwhy_engine::long_recording::UNREADABLE;
 use gpuwhy_engine::note::Note;
 use gpuwhy_engine::rows::Rows;
 use gpuwhy_engine::tables;
@@ -80,14 +79,9 @@ fn read<Row: DeserializeOwned>(mut table: Rows) -> Result<(Vec<Row>, usize, Vec<
     Ok((rows.collect::<Result<_, _>>()?, table.cells.count(), table.notes))
 }
 
-/// A long recording's model is added up piece by piece.
 fn with_model<T>(view: &View, answer: impl FnOnce(&Scope, &Model) -> Result<T>) -> Result<T> {
-    if let Some(long) = view.long {
-        let home = long.home().context(UNREADABLE)?;
-        let home = Scope::whole(&home);
-        if let Some(model) = long.model(&home).context(UNREADABLE)? {
-            return answer(&home, &model);
-        }
+    if let Some((home, model)) = view.folded_model()? {
+        return answer(home, model);
     }
     let scope = view.whole()?.scope();
     answer(scope, &Model::of(scope, scope.work()))

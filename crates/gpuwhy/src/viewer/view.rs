@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use gpuwhy_analysis::diff::Diff;
 use gpuwhy_analysis::index::scope::Scope;
+use gpuwhy_analysis::model::Model;
 use gpuwhy_analysis::ranks::CLOCKS_ALIGNED;
 use gpuwhy_analysis::timeline::flame::{self, Flame, Leaves};
 use gpuwhy_analysis::timeline::histograms::{self, KernelSpread};
@@ -21,6 +22,9 @@ use gpuwhy_engine::{Clocks, OpenTrace, Session};
 use gpuwhy_trace::{Progress, Trace};
 
 use super::diagnosis::{self, Diagnosis};
+
+/// With the excerpt whose names and modules it uses.
+type FoldedModel = (&'static Scope<'static>, Model<'static>);
 
 pub struct View {
     pub title: String,
@@ -38,6 +42,7 @@ pub struct View {
     stacks: OnceLock<Stacks<'static>>,
     leaves: OnceLock<Result<Leaves>>,
     until_fullest: OnceLock<Result<Option<&'static Scope<'static>>>>,
+    folded_model: OnceLock<Result<Option<FoldedModel>>>,
     search: Mutex<Option<Arc<Search>>>,
 }
 
@@ -79,6 +84,7 @@ impl View {
             stacks: OnceLock::new(),
             leaves: OnceLock::new(),
             until_fullest: OnceLock::new(),
+            folded_model: OnceLock::new(),
             search: Mutex::new(None),
         }))
     }
@@ -104,6 +110,15 @@ impl View {
             Some(scope) => Ok(scope),
             None => Ok(self.session.trace(Clocks::AsRecorded)?.scope()),
         }
+    }
+
+    /// A long recording's, added up piece by piece. `None` where the whole run has to be read.
+    pub fn folded_model(&self) -> Result<&Option<FoldedModel>> {
+        let fold = |long: &LongEvents| {
+            let home = forever(Scope::whole(forever(long.home()?)));
+            long.model(home).map(|model| Some((home, model?)))
+        };
+        kept(&self.folded_model, || self.long.map_or(Ok(None), fold).context(UNREADABLE))
     }
 
     pub fn diagnosis(&self) -> Result<&Diagnosis> {
