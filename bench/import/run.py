@@ -117,8 +117,10 @@ def report(folder: Path, rounds: int) -> list[bool]:
 
 
 LONG_SEEDS = {
-    "attention": HERE.parents[1] / "workloads/field/recordings/attention.gpuwhy",
-    "optimizer": HERE.parents[1] / "workloads/field/recordings/optimizer.gpuwhy",
+    **{
+        job: HERE.parents[1] / f"workloads/field/recordings/{job}.gpuwhy"
+        for job in ("attention", "optimizer", "pauses", "lightning")
+    },
     "gpt2-training": HERE.parents[1] / "examples/recordings/gpt2-training.gpuwhy",
 }
 

@@ -3,6 +3,7 @@
 //! `pattern` finds every loop, `nesting` tells which is the one of steps by the `roles` of its calls, and `unmarked`
 //! cuts it. Where nothing tells a step from a layer, the iterations are called repeats (docs/steps.md).
 
+mod ends;
 mod figures;
 pub mod launches;
 pub mod leftover;

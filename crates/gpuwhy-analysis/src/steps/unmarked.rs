@@ -1,13 +1,14 @@
 //! Cuts the calls of a program that marks no steps.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use gpuwhy_trace::{Id, Thread, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::ends::ends;
 use super::launches::{GpuCall, between};
 use super::nesting::{Choice, Nest};
-use super::pattern::{self, LONGEST_ANCHOR, Level};
+use super::pattern::{self, Level};
 use super::roles::*;
 use super::{Bounds, Cut, StepKind, timer};
 use crate::base::durations::{heaviest, median, total_ns};
@@ -27,64 +28,6 @@ struct Loop {
 
 fn gpu_ns(calls: &[GpuCall]) -> i64 {
     total_ns(calls.iter().map(|call| call.gpu_ns))
-}
-
-/// The places in a training iteration that lie after an optimizer's step and before the next forward pass.
-fn between_passes(cast: &Cast, iteration: &[GpuCall]) -> Vec<RangeInclusive<usize>> {
-    let roles = iteration.iter().map(|call| cast.of(call)).enumerate();
-    let telling = Vec::from_iter(roles.filter(|(_, roles)| roles.has_any(MATRIX | LOOKUP | OPTIMIZER)));
-    let pairs = telling.last().into_iter().chain(&telling).zip(&telling);
-    let turns = pairs.filter(|(last, next)| last.1.has_any(OPTIMIZER) && !next.1.has_any(OPTIMIZER | BACKWARD));
-    let mut places = Vec::new();
-    for (&(last, _), &(next, _)) in turns {
-        if last < next {
-            places.push(last + 1..=next);
-        } else {
-            places.extend([0..=next, last + 1..=iteration.len()]);
-        }
-    }
-    // An anchor of several calls may begin in the optimizer and end in the next pass.
-    if places.last().is_some_and(|last| last.start() + LONGEST_ANCHOR > iteration.len()) {
-        places.push(0..=0);
-    }
-    places.sort_by_key(|tails| *tails.start());
-    places
-}
-
-/// Where the tokens leave it open, an iteration ends at the host's longest pause.
-fn ends(cast: &Cast, level: &Level, calls: &[GpuCall], tokens: &[u32], seams: &[usize]) -> Vec<usize> {
-    let (marks, (mut least, mut most)) = (level.marks(tokens), level.tail(tokens));
-    least = if cast.begins_midway { most } else { least };
-    // What follows the last training step may begin as the next one would have, as a validation does.
-    let mark = marks[marks.len() - 1];
-    let recent = &calls[mark.saturating_sub(level.usual)..mark];
-    let latest = recent.iter().rev().map(|call| cast.of(call)).find(|roles| roles.has_any(MATRIX | OPTIMIZER));
-    let forward = calls[mark..mark + most].iter().position(|call| cast.of(call).has_any(MATRIX | LOOKUP));
-    if let Some(forward) = forward.filter(|_| latest.is_some_and(|roles| roles.has_any(OPTIMIZER))) {
-        (least, most) = (0, forward);
-    }
-    let pause_ns = |tail: &usize| {
-        let pause = |mark: &usize| Some(calls.get(mark + tail)?.start_ns - calls[mark + tail - 1].end_ns);
-        median(&mut Vec::from_iter(marks.iter().step_by(marks.len().div_ceil(9)).filter_map(pause)))
-    };
-    let known = cast.closing_call.and_then(|id| {
-        let end = calls.iter().rposition(|call| call.id == id)? + 1;
-        Some(end - marks.iter().rfind(|&&mark| mark <= end)?).filter(|&tail| tail < level.usual)
-    });
-    let at_pause = |tails: RangeInclusive<usize>| tails.rev().max_by_key(pause_ns);
-    let tail = known.or_else(|| at_pause(least..=most)).unwrap_or(most);
-    // A run that is stopped in the middle of a training step does not show where one ends.
-    let usual = marks.windows(2).rfind(|ends| known.is_none() && ends[1] - ends[0] == level.usual);
-    let places = usual.map_or(Vec::new(), |ends| between_passes(cast, &calls[ends[0]..ends[1]]));
-    let moved =
-        places.first().filter(|_| !places.iter().any(|tails| tails.contains(&tail))).cloned().and_then(at_pause);
-    let has_update = |calls: &[GpuCall]| cast.of_all(calls).has_any(OPTIMIZER);
-    let lacks_update =
-        |(tail, ends): (usize, &[usize])| has_update(&calls[ends[0]..][..tail]) && !has_update(&calls[mark..]);
-    let (tail, is_last_cut_off) = (moved.unwrap_or(tail), moved.zip(usual).is_some_and(lacks_update));
-    let next_marks = marks[1..].iter().map(|next| next - 1).chain((!is_last_cut_off).then_some(calls.len()));
-    let seam = |mark: usize| seams.get(seams.partition_point(|&seam| seam < mark)).copied().unwrap_or(usize::MAX);
-    marks.iter().zip(next_marks).map(|(&mark, next)| (mark + tail).min(next).min(seam(mark))).collect()
 }
 
 /// `seams` are where one thread's calls end and the next one's begin, if threads run the loop side by side.
@@ -121,6 +64,9 @@ fn find_loop(cast: &Cast, calls: &[GpuCall], seams: &[usize]) -> Option<Loop> {
     // Where the first iteration began is a guess, unless it is just like the second.
     let is_unlike = |pair: &[Range<usize>]| tokens[pair[0].clone()] != tokens[pair[1].clone()];
     let irregular = iterations.iter().take_while(|iteration| !level.is_regular(iteration.len())).count();
+    // What the first step sets up, such as an optimizer's state, may use the anchor too, and split that step.
+    let split = iterations.iter().take(FEWEST_STEPS).rposition(|iteration| !is_step(iteration));
+    let irregular = irregular.max(split.map_or(0, |part| part + 1));
     let irregular = irregular.max(usize::from(first == 0 && iterations.windows(2).next().is_some_and(is_unlike)));
     calls[iterations[irregular.min(iterations.len() - 1)].clone()].iter().any(|call| call.work > 0).then_some(())?;
     Some(Loop { iterations, irregular, choice, level })

@@ -33,6 +33,7 @@ mod sandbox;
 mod secrets;
 mod signals;
 mod stats;
+mod steps;
 mod stream_order;
 mod view;
 mod vulkan;

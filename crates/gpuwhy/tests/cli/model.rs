@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{Sandbox, assert_has, column};
 
-fn ask(command: &str, file: &str) -> Value {
+pub fn ask(command: &str, file: &str) -> Value {
     let sandbox = Sandbox::new();
     let path = format!("{}/../../workloads/field/{file}", env!("CARGO_MANIFEST_DIR"));
     std::os::unix::fs::symlink(path, sandbox.path("trace")).unwrap();
