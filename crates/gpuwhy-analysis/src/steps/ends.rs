@@ -3,47 +3,41 @@
 use std::ops::RangeInclusive;
 
 use super::launches::GpuCall;
-use super::pattern::{LONGEST_ANCHOR, Level};
+use super::pattern::Level;
 use super::roles::*;
 use crate::base::durations::median;
 
-/// The places in a training iteration that lie after an optimizer's step and before the next forward pass.
-fn between_passes(cast: &Cast, iteration: &[GpuCall]) -> Vec<RangeInclusive<usize>> {
-    let roles = iteration.iter().map(|call| cast.of(call)).enumerate();
-    let telling = Vec::from_iter(roles.filter(|(_, roles)| roles.has_any(MATRIX | LOOKUP | OPTIMIZER)));
-    let pairs = telling.last().into_iter().chain(&telling).zip(&telling);
-    let turns = pairs.filter(|(last, next)| last.1.has_any(OPTIMIZER) && !next.1.has_any(OPTIMIZER | BACKWARD));
-    let mut places = Vec::new();
-    for (&(last, _), &(next, _)) in turns {
-        if last < next {
-            places.push(last + 1..=next);
-        } else {
-            places.extend([0..=next, last + 1..=iteration.len()]);
-        }
-    }
-    // An anchor of several calls may begin in the optimizer and end in the next pass.
-    if places.last().is_some_and(|last| last.start() + LONGEST_ANCHOR > iteration.len()) {
-        places.push(0..=0);
-    }
-    places.sort_by_key(|tails| *tails.start());
-    places
+/// What ends a step, and what begins the next.
+#[derive(Clone, Copy)]
+struct Turn {
+    closing: Roles,
+    opening: Roles,
 }
 
-/// A run that is stopped in the middle of a training step does not show where one ends. This moves such a `tail` of a
-/// `usual` iteration out of the passes, and tells whether the `last` iteration lacks the update that it then has.
-fn after_update(
-    cast: &Cast,
-    usual: &[GpuCall],
-    last: &[GpuCall],
-    tail: usize,
-    choose: impl Fn(RangeInclusive<usize>) -> Option<usize>,
-) -> (usize, bool) {
-    let places = between_passes(cast, usual);
-    let is_in_a_pass = !places.iter().any(|tails| tails.contains(&tail));
-    let has_update = |calls: &[GpuCall]| cast.of_all(calls).has_any(OPTIMIZER);
-    match places.into_iter().next().filter(|_| is_in_a_pass).and_then(choose) {
-        Some(moved) => (moved, has_update(&usual[..moved]) && !has_update(last)),
-        None => (tail, false),
+impl Turn {
+    /// `None` where nothing but the end of the run tells. `last` has the calls from the last anchor on.
+    fn of(cast: &Cast, usual: &[GpuCall], last: &[GpuCall], tail: usize) -> Option<Turn> {
+        if cast.of_all(usual).has_any(OPTIMIZER) {
+            return Some(Turn { closing: OPTIMIZER, opening: MATRIX | LOOKUP });
+        }
+        // A step may also wait in its middle, but a run that ends in good order goes on to wait for its last one.
+        (last.len() <= tail).then_some(Turn { closing: WAIT, opening: KERNEL | GRAPH })
+    }
+
+    /// The places in an iteration that lie between the two, in order.
+    fn places(self, cast: &Cast, iteration: &[GpuCall]) -> Vec<RangeInclusive<usize>> {
+        let roles = iteration.iter().map(|call| cast.of(call)).enumerate();
+        let telling = Vec::from_iter(roles.filter(|(_, roles)| roles.has_any(self.closing | self.opening)));
+        let mut places = Vec::new();
+        for (&(last, before), &(next, after)) in telling.last().into_iter().chain(&telling).zip(&telling) {
+            match before.has_any(self.closing) && !after.has_any(self.closing | BACKWARD) {
+                true if last < next => places.push(last + 1..=next),
+                true => places.extend([0..=next, last + 1..=iteration.len()]),
+                false => {}
+            }
+        }
+        places.sort_by_key(|tails| *tails.start());
+        places
     }
 }
 
@@ -68,12 +62,25 @@ pub(super) fn ends(cast: &Cast, level: &Level, calls: &[GpuCall], tokens: &[u32]
         Some(end - marks.iter().rfind(|&&mark| mark <= end)?).filter(|&tail| tail < level.usual)
     });
     let at_pause = |tails: RangeInclusive<usize>| tails.rev().max_by_key(pause_ns);
-    let tail = known.or_else(|| at_pause(least..=most)).unwrap_or(most);
-    let (tail, is_last_cut_off) = match marks.windows(2).rfind(|ends| ends[1] - ends[0] == level.usual) {
-        Some(&[from, to]) if known.is_none() => after_update(cast, &calls[from..to], &calls[mark..], tail, at_pause),
-        _ => (tail, false),
-    };
+    let mut tail = known.or_else(|| at_pause(least..=most)).unwrap_or(most);
+    let (mut back, mut is_last_cut_off) = (0, false);
+    // A run that is stopped in the middle of a step does not show where one ends.
+    if let Some(&[from, to]) = marks.windows(2).rfind(|ends| known.is_none() && ends[1] - ends[0] == level.usual)
+        && let Some(turn) = Turn::of(cast, &calls[from..to], &calls[mark..], tail)
+        && let places = turn.places(cast, &calls[from..to])
+        && let Some((first, last)) = places.first().zip(places.last())
+        && !places.iter().any(|tails| tails.contains(&tail))
+    {
+        let closes = |calls: &[GpuCall]| cast.of_all(calls).has_any(turn.closing);
+        // An anchor of several calls may begin in one step and end in the next.
+        if level.usual - last.start() < level.anchor_length() {
+            (tail, back) = (0, level.usual - last.end());
+        } else {
+            tail = at_pause(first.clone()).unwrap_or(tail);
+            is_last_cut_off = closes(&calls[from..from + tail]) && !closes(&calls[mark..]);
+        }
+    }
     let next_marks = marks[1..].iter().map(|next| next - 1).chain((!is_last_cut_off).then_some(calls.len()));
     let seam = |mark: usize| seams.get(seams.partition_point(|&seam| seam < mark)).copied().unwrap_or(usize::MAX);
-    marks.iter().zip(next_marks).map(|(&mark, next)| (mark + tail).min(next).min(seam(mark))).collect()
+    marks.iter().zip(next_marks).map(|(&mark, next)| (mark + tail - back).min(next).min(seam(mark))).collect()
 }

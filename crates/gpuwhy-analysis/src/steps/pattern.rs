@@ -12,8 +12,7 @@ use crate::base::durations::heaviest;
 use crate::base::thresholds::steps::{FEWEST_STEPS, LIKE_LENGTH_FACTOR, VARYING_LENGTH_FACTOR};
 
 /// The lengths of the runs that are tried as anchors. Each is twice the one before.
-const RUN_LENGTHS: [usize; 3] = [1, 2, LONGEST_ANCHOR];
-pub const LONGEST_ANCHOR: usize = 4;
+const RUN_LENGTHS: [usize; 3] = [1, 2, 4];
 /// No program nests more loops than this.
 const MOST_LEVELS: usize = 24;
 
@@ -179,6 +178,11 @@ pub fn levels(tokens: &[u32]) -> Vec<Level> {
 impl Level {
     pub fn count(&self) -> usize {
         self.closing.count
+    }
+
+    /// In calls, of the closing one.
+    pub fn anchor_length(&self) -> usize {
+        self.closing.length
     }
 
     /// From its first iteration to its last, with all that interrupts it.

@@ -99,6 +99,23 @@ fn a_run_that_is_stopped_anywhere_in_a_step_has_the_steps_before_it() {
 }
 
 #[test]
+fn a_solver_that_is_stopped_in_an_iteration_has_steps_that_end_with_its_wait() {
+    let kernels = ["shift", "add", "scale", "subtract", "abs", "max"];
+    for launched in 1..=kernels.len() {
+        let mut program = Program::new(true);
+        for _ in 0..20 {
+            program.launch(&kernels);
+            program.sync();
+        }
+        program.launch(&kernels[..launched]);
+        let trace = program.finish();
+        let steps = gpuwhy_analysis::steps::find_steps(&Scope::whole(&trace));
+        let ends_ns = trace.calls.iter().skip(kernels.len()).step_by(kernels.len() + 1).map(|sync| sync.end_ns());
+        assert_eq!(Vec::from_iter(steps.iter().map(|step| step.host_end_ns)), Vec::from_iter(ends_ns), "{launched}");
+    }
+}
+
+#[test]
 fn two_unlike_updates_are_one_step() {
     let program = |program: &mut Program| {
         for _ in 0..12 {
