@@ -135,7 +135,7 @@ impl<'a> LongRun<'a> {
     /// Every slow step is replayed.
     pub fn steps_with_causes(&self) -> Vec<Step> {
         let (mut sample, has_slow) = (self.sample(), |window: &Window| window.steps.iter().any(|step| step.is_slow));
-        for stretch in has_slow(&self.whole).then(|| self.stretches()).unwrap_or_default() {
+        for stretch in if has_slow(&self.whole) { self.stretches() } else { Vec::new() } {
             if has_slow(&stretch) || !sample.absorbs(&stretch) {
                 self.analyse(stretch).inspect(|analysis| sample.add(analysis));
             }
