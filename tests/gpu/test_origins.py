@@ -18,7 +18,8 @@ def finding(report, rule):
 @pytest.mark.timed
 def test_the_pageable_upload_has_its_line(gpuwhy, models):
     gpuwhy.record(*models, "convnet", "--steps", 10)
-    assert finding(gpuwhy.report(), "pageable_copy")["place"] == line_with("models.py", "images.cuda()")
+    line = line_with("models.py", "images.cuda()")
+    assert finding(gpuwhy.report(), "pageable_copy")["place"] == f"{line} (aten::copy_)"
 
 
 def test_item_has_its_line_and_gemms_have_their_operators(gpuwhy, models):
@@ -62,4 +63,4 @@ def test_a_native_sync_and_launch_have_their_lines(gpuwhy, built):
 def test_samples_find_the_inlined_function(gpuwhy, built):
     gpuwhy.record(built["stalls"], "slow_loader", "slow", options=["--sample", "cpu"])
     message = finding(gpuwhy.report("--range", "slow_loader/slow"), "host_work")["message"]
-    assert f"it is in host_work, called at {line_with('stalls.cu', 'host_work(', after='void slow_loader')}" in message
+    assert f"It is in host_work, called at {line_with('stalls.cu', 'host_work(', after='void slow_loader')}" in message
