@@ -172,6 +172,19 @@ fn a_prefetched_upload_that_is_longer_than_the_frame_sets_the_frame_time() {
 }
 
 #[test]
+fn an_upload_that_is_a_frame_ahead_and_sometimes_slow_is_not_needed_at_once() {
+    let (mut frame, mut readers) = (0, [0, 0]);
+    let report = render(ALL, |program, _| {
+        let (buffer, micros) = (frame % 2, if frame % 3 == 0 { 1500 } else { 600 });
+        let [written, read] = [["R9:0-8 W1:0-8", "r1:0-8"], ["R9:0-8 W2:0-8", "r2:0-8"]][buffer];
+        let upload = program.submit(TRANSFER, &[(UP, micros, written)], readers[buffer]);
+        (frame, readers[buffer]) = (frame + 1, program.submit(GRAPHICS, &[(None, 1000, read)], upload));
+        readers[buffer]
+    });
+    assert_eq!(found(&report), []);
+}
+
+#[test]
 fn a_semaphore_is_needless_only_where_all_that_is_used_is_known() {
     let unrelated = |shader| {
         render(ALL, |program, last| {

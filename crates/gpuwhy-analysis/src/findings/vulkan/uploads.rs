@@ -1,5 +1,6 @@
 //! Uploads that take turns with the rendering.
 
+use gpuwhy_trace::Work;
 use gpuwhy_trace::format::{Direction, QueueKind, WorkKind};
 use rustc_hash::FxHashSet;
 
@@ -75,8 +76,26 @@ fn on_graphics_queue(context: &Context) -> Vec<Candidate> {
     }]
 }
 
+/// Without those that begin as an earlier one's reader does. They are a frame ahead already, and late only if slow.
+fn not_ahead(context: &Context, mut uploads: Vec<Index>) -> Vec<Index> {
+    let (graph, submission) = (context.graph, |work: Index| context.command(work).map(|command| command.submission));
+    let of_uploads: FxHashSet<_> = uploads.iter().map(|&copy| submission(copy)).collect();
+    let waits = context.analysis.traced.semaphores.iter().filter(|wait| of_uploads.contains(&submission(wait.awaited)));
+    let readers = waits.filter(|wait| graph.detail(wait.waiter).kind == WorkKind::Kernel);
+    let mut readers = Vec::from_iter(readers.map(|wait| graph.event(wait.waiter)));
+    readers.sort_by_key(|reader| reader.start_ns);
+    uploads.retain(|&copy| {
+        let copy = graph.event(copy);
+        let begun = readers.partition_point(|reader| reader.start_ns < copy.start_ns + copy.duration_ns / 2);
+        let is_beside =
+            |it: &&Work| it.start_ns >= copy.start_ns - copy.duration_ns / 10 && it.end_ns() > copy.start_ns;
+        !readers[..begun].last().is_some_and(is_beside)
+    });
+    uploads
+}
+
 fn needed_at_once(context: &Context) -> Vec<Candidate> {
-    let (uploads, _) = context.waited_for(uploads(context, QueueKind::Transfer));
+    let (uploads, _) = context.waited_for(not_ahead(context, uploads(context, QueueKind::Transfer)));
     if uploads.len() < FEWEST_PER_FRAME_INSTANCES {
         return Vec::new();
     }
