@@ -87,7 +87,7 @@ impl<'a> LongRun<'a> {
         stretches
     }
 
-    pub(crate) fn analyse(&self, stretch: Window) -> Option<Analysis<'a>> {
+    fn analyse(&self, stretch: Window) -> Option<Analysis<'a>> {
         let analysis = Analysis::of_window(self.scope, stretch, self.matched.clone())?;
         add_limits(&mut self.limits.lock().unwrap_or_else(PoisonError::into_inner), analysis.limits());
         Some(analysis)
@@ -122,6 +122,24 @@ impl<'a> LongRun<'a> {
         Sample::new(&self.cuts, &self.whole.steps)
     }
 
+    /// Replays and visits each stretch that `is_wanted`, or that no earlier one stands for.
+    pub(crate) fn replay_sample(
+        &self,
+        is_wanted: impl Fn(&Window) -> bool,
+        mut visit: impl FnMut(&Analysis),
+    ) -> Sample<'_> {
+        let mut sample = self.sample();
+        for stretch in self.stretches() {
+            if (is_wanted(&stretch) || !sample.absorbs(&stretch))
+                && let Some(analysis) = self.analyse(stretch)
+            {
+                sample.add(&analysis);
+                visit(&analysis);
+            }
+        }
+        sample
+    }
+
     /// For a run that is not in memory. The excerpt holds the stretch, and the work that is still running as it begins.
     pub(crate) fn analyse_in<'e>(&self, excerpt: &'e Scope<'e>, mut stretch: Window) -> Option<Analysis<'e>> {
         let (trace, start_ns) = (excerpt.trace, stretch.bounds_ns().0);
@@ -134,12 +152,8 @@ impl<'a> LongRun<'a> {
 
     /// Every slow step is replayed.
     pub fn steps_with_causes(&self) -> Vec<Step> {
-        let (mut sample, has_slow) = (self.sample(), |window: &Window| window.steps.iter().any(|step| step.is_slow));
-        for stretch in if has_slow(&self.whole) { self.stretches() } else { Vec::new() } {
-            if has_slow(&stretch) || !sample.absorbs(&stretch) {
-                self.analyse(stretch).inspect(|analysis| sample.add(analysis));
-            }
-        }
+        let has_slow = |window: &Window| window.steps.iter().any(|step| step.is_slow);
+        let sample = if has_slow(&self.whole) { self.replay_sample(has_slow, |_| {}) } else { self.sample() };
         sample.with_causes(self.each_step())
     }
 

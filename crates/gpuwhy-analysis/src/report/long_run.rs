@@ -29,34 +29,19 @@ fn sum(parts: &[Part], of: impl Fn(&Diagnosis) -> i64) -> i64 {
     total_ns(parts.iter().map(|part| part.scaled(of(&part.found))))
 }
 
-/// Those of the stretches that are replayed, which come in order.
-pub(super) struct Diagnoses<'r> {
-    pub sample: Sample<'r>,
-    found: Vec<Diagnosis>,
-}
-
-impl<'r> Diagnoses<'r> {
-    pub fn new(run: &'r LongRun) -> Self {
-        Diagnoses { sample: run.sample(), found: Vec::new() }
-    }
-
-    pub fn add(&mut self, analysis: &Analysis) {
-        self.sample.add(analysis);
-        self.found.push(diagnose(analysis, findings::candidates(analysis), self.found.is_empty()));
-    }
+/// The stretches come in order.
+pub(super) fn add_diagnosis(found: &mut Vec<Diagnosis>, analysis: &Analysis) {
+    found.push(diagnose(analysis, findings::candidates(analysis), found.is_empty()));
 }
 
 pub fn diagnosis(run: &LongRun) -> Diagnosis {
-    let mut all = Diagnoses::new(run);
-    for stretch in run.stretches() {
-        if !all.sample.absorbs(&stretch) {
-            run.analyse(stretch).inspect(|analysis| all.add(analysis));
-        }
-    }
-    add_up(run, all)
+    let mut found = Vec::new();
+    let sample = run.replay_sample(|_| false, |analysis| add_diagnosis(&mut found, analysis));
+    add_up(run, &sample, found)
 }
 
-pub(super) fn add_up(run: &LongRun, Diagnoses { sample, found }: Diagnoses) -> Diagnosis {
+/// `found` has a diagnosis of each stretch in the sample.
+pub(super) fn add_up(run: &LongRun, sample: &Sample, found: Vec<Diagnosis>) -> Diagnosis {
     let parts = Vec::from_iter(found.into_iter().zip(sample.weights()).map(|(found, weight)| Part { found, weight }));
     let (elapsed_ns, baseline_ns) = (sum(&parts, |it| it.elapsed_ns), sum(&parts, |it| it.baseline_ns));
     let findings = add_up_findings(&parts, baseline_ns);

@@ -123,13 +123,7 @@ fn a_fault_that_begins_late_in_a_long_run_is_found_with_its_whole_cost() {
 }
 
 fn replayed(run: &LongRun) -> usize {
-    let mut sample = run.sample();
-    for stretch in run.stretches() {
-        if !sample.absorbs(&stretch) {
-            sample.add(&run.analyse(stretch).unwrap());
-        }
-    }
-    sample.weights().count()
+    run.replay_sample(|_| false, |_| {}).weights().count()
 }
 
 #[test]

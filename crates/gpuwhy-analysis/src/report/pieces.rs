@@ -9,7 +9,7 @@ use std::ops::Range;
 use gpuwhy_trace::format::metrics;
 use gpuwhy_trace::{LongTrace, Progress, Trace};
 
-use super::long_run::{Diagnoses, add_up};
+use super::long_run::{add_diagnosis, add_up};
 use super::sums::Sums;
 use super::{Replayed, Report, Tables, assemble, self_check};
 use crate::collectives::Matched;
@@ -100,18 +100,21 @@ pub fn report(long: &LongTrace, piece_events: usize, progress: &Progress) -> Res
     let (errors, warnings) = out_of_memory::find(&scope, run.each_step());
     require(errors.is_empty() && warnings.is_empty(), "its memory is traced to the launches that fill it")?;
 
-    let (stretches, mut all) = (run.stretches(), Diagnoses::new(&run));
+    let (stretches, mut sample, mut found) = (run.stretches(), run.sample(), Vec::new());
     progress.begin("Analysing", stretches.len() as u64);
     for (place, stretch) in stretches.into_iter().enumerate() {
         progress.advance(1);
-        if all.sample.absorbs(&stretch) {
+        if sample.absorbs(&stretch) {
             continue;
         }
         let (from_ns, to_ns) = stretch.bounds_ns();
         let trace = pieces.excerpt(Some(if place == 0 { i64::MIN } else { from_ns }..to_ns))?;
-        run.analyse_in(&Scope::whole(&trace), stretch).inspect(|analysis| all.add(analysis));
+        if let Some(analysis) = run.analyse_in(&Scope::whole(&trace), stretch) {
+            sample.add(&analysis);
+            add_diagnosis(&mut found, &analysis);
+        }
     }
-    let mut diagnosis = add_up(&run, all);
+    let mut diagnosis = add_up(&run, &sample, found);
     require(self_check::objection(&ending, &diagnosis, &summary).is_none(), "its diagnosis cannot be true")?;
     let instances = diagnosis.findings.iter_mut().flat_map(|it| it.instances.iter_mut().chain(&mut it.evidence));
     instances.for_each(|instance| instance.anchor = None);

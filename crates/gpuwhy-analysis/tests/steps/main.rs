@@ -58,37 +58,29 @@ fn what_happens_every_tenth_step_makes_no_step_of_ten() {
     assert_eq!(kinds(program), [(Train, 40)]);
 }
 
+fn three_epochs(program: &mut Program) {
+    for _ in 0..3 {
+        (0..10).for_each(|_| program.train());
+        for _ in 0..4 {
+            program.forward(GEMM, 64);
+            program.launch(&[LOSS]);
+        }
+    }
+}
+
 #[test]
 fn validation_between_epochs_has_steps_of_its_own_kind() {
-    let program = |program: &mut Program| {
-        for _ in 0..3 {
-            (0..10).for_each(|_| program.train());
-            for _ in 0..4 {
-                program.forward(GEMM, 64);
-                program.launch(&[LOSS]);
-            }
-        }
-    };
-    assert_eq!(kinds(program), [(Train, 30), (Validate, 12)]);
+    assert_eq!(kinds(three_epochs), [(Train, 30), (Validate, 12)]);
 }
 
 #[test]
 fn a_run_that_is_stopped_anywhere_in_a_step_has_the_steps_before_it() {
-    let epochs = |program: &mut Program| {
-        for _ in 0..3 {
-            (0..10).for_each(|_| program.train());
-            for _ in 0..4 {
-                program.forward(GEMM, 64);
-                program.launch(&[LOSS]);
-            }
-        }
-        (0..5).for_each(|_| program.train());
-    };
     let mut one = Program::new(true);
     one.train();
     for left_out in 4..one.rows.batch.work.len() {
         let stopped = |program: &mut Program| {
-            epochs(program);
+            three_epochs(program);
+            (0..5).for_each(|_| program.train());
             let batch = &mut program.rows.batch;
             batch.work.truncate(batch.work.len() - left_out);
             let last = batch.work[batch.work.len() - 1].correlation;

@@ -39,6 +39,10 @@ impl<'a> Context<'a> {
         self.analysis.scope.indexes.hazards().command_of(self.graph.trace, self.graph.work[work as usize].id)
     }
 
+    fn submission_of(&self, work: Index) -> Option<Id<Submission>> {
+        self.command(work).map(|command| command.submission)
+    }
+
     /// The analysed ones, each with its call.
     fn submissions(&self) -> impl Iterator<Item = (Id<Submission>, &'a Submission, Index)> {
         self.graph.trace.queues.submissions.with_ids().filter_map(|(id, submission)| {
@@ -78,7 +82,7 @@ impl<'a> Context<'a> {
 
     /// Those of the copies whose submission another queue needed, and stood waiting for; and the work that waited.
     fn waited_for(&self, mut copies: Vec<Index>) -> (Vec<Index>, Vec<Index>) {
-        let submission = |work: Index| self.command(work).map(|command| command.submission);
+        let submission = |work: Index| self.submission_of(work);
         let of_copies: rustc_hash::FxHashSet<_> = copies.iter().map(|&copy| submission(copy)).collect();
         let stalls = self.held_back().filter(|&(_, awaited)| of_copies.contains(&submission(awaited)));
         let needed = stalls.filter(|&(waiter, awaited)| self.depends_on(waiter, awaited));

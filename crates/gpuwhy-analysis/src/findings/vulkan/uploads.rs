@@ -78,7 +78,7 @@ fn on_graphics_queue(context: &Context) -> Vec<Candidate> {
 
 /// Without those that begin as an earlier one's reader does. They are a frame ahead already, and late only if slow.
 fn not_ahead(context: &Context, mut uploads: Vec<Index>) -> Vec<Index> {
-    let (graph, submission) = (context.graph, |work: Index| context.command(work).map(|command| command.submission));
+    let (graph, submission) = (context.graph, |work: Index| context.submission_of(work));
     let of_uploads: FxHashSet<_> = uploads.iter().map(|&copy| submission(copy)).collect();
     let waits = context.analysis.traced.semaphores.iter().filter(|wait| of_uploads.contains(&submission(wait.awaited)));
     let readers = waits.filter(|wait| graph.detail(wait.waiter).kind == WorkKind::Kernel);
