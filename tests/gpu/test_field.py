@@ -60,6 +60,19 @@ def test_jax_graphs_are_recorded_ten_times_of_ten(in_turn):
     side_by_side(attempt, range(10))
 
 
+def test_the_waits_of_jax_are_found_at_their_lines(in_turn):
+    program, waits = WORKLOADS / "jax_waits.py", {"read": "float(loss)", "block": "x.block_until_ready()"}
+
+    def attempt(loop):
+        done, gpuwhy = in_turn(["run"], ["jax"], program, loop, "12288")
+        with showing_stderr(done):
+            first = gpuwhy.report()["findings"][0]
+            line = program.read_text().splitlines()[first["sources"][0]["line"] - 1]
+            assert (first["rule"], line.strip()) == ("blocking_sync", waits[loop])
+
+    side_by_side(attempt, waits)
+
+
 @pytest.mark.parametrize("job", FAILING)
 def test_a_job_that_fails_ends_as_it_does_bare_and_is_recorded(in_turn, job):
     message, gigabytes = FAILING[job]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuwhy_trace::{Call, Id};
+use gpuwhy_trace::{Call, Id, Stack};
 use serde::Serialize;
 use ts_rs::TS;
 
@@ -92,11 +92,17 @@ impl<'a> Context<'a> {
 
     /// Where most of these calls are made.
     pub fn place(&self, calls: impl Iterator<Item = Index>) -> CallSite {
+        self.place_of_waits(calls, std::iter::empty())
+    }
+
+    /// The same, with the stacks of waits that made no call.
+    pub fn place_of_waits(&self, calls: impl Iterator<Item = Index>, stacks: impl Iterator<Item = Stack>) -> CallSite {
         let (origins, operators) = (self.analysis.scope.indexes.origins(), self.operators());
-        self.place_of(calls.map(|call| self.graph.call_id(call)).map(|call| {
+        let of_calls = calls.map(|call| self.graph.call_id(call)).map(|call| {
             let module = operators.module_of(call).0.map(|module| operators.class(module));
             (origins.of_call(call), [operators.of_call(call), module, self.range_of(call)])
-        }))
+        });
+        self.place_of(of_calls.chain(stacks.map(|stack| (origins.of_frames(stack), [None; 3]))))
     }
 
     pub fn place_of_work(&self, work: &[Index]) -> CallSite {

@@ -20,6 +20,7 @@ use crate::model::regions::Regions;
 use crate::model::{Model, Operation, has_shapes};
 use crate::names::Explanation;
 use crate::replay::Analysis;
+use crate::replay::callback_waits::Reason;
 use crate::replay::graph::{Graph, Index, Wait};
 use crate::steps::Step;
 
@@ -269,13 +270,18 @@ impl<'a> Context<'a> {
         self.analysis.traced.calls[call as usize].wait == Wait::OwnWork
     }
 
-    /// Each thread's runs of calls that all `belong`, with no long gap between two.
+    /// Whether the gap before a call begins with a wait that the program asked for.
+    pub fn awaits_result_before(&self, call: Index) -> bool {
+        self.graph.wait_before(call).is_some_and(|wait| wait.reason != Reason::FullQueue)
+    }
+
+    /// Each thread's runs of calls that all `belong`, with no long gap or wait between two.
     pub fn runs(&self, belongs: impl Fn(Index) -> bool) -> Vec<Vec<Index>> {
         let mut open: Vec<Vec<Index>> = vec![Vec::new(); self.graph.trace.threads.len()];
         let mut runs = Vec::new();
         for call in self.analysis.calls() {
             let (run, is_member) = (&mut open[self.graph.call(call).thread.index()], belongs(call));
-            if !run.is_empty() && (!is_member || self.analysis.is_long_gap(call)) {
+            if !run.is_empty() && (!is_member || self.analysis.is_long_gap(call) || self.awaits_result_before(call)) {
                 runs.push(std::mem::take(run));
             }
             run.extend(is_member.then_some(call));

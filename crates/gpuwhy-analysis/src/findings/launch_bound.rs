@@ -6,6 +6,7 @@ use super::{Candidate, Context, Rule};
 use crate::base::thresholds::findings::{FEWEST_GRAPH_KERNELS, LONGEST_MEAN_KERNEL_NS};
 use crate::base::thresholds::replay::{BLOCKING_CALL_NS, GRAPH_LAUNCH_NS, NODE_GAP_NS};
 use crate::base::units;
+use crate::index::operators::XLA_PROGRAM;
 use crate::replay::graph::{Bound, Index, Timing};
 
 pub const RULE: Rule = Rule {
@@ -18,19 +19,31 @@ pub const RULE: Rule = Rule {
 };
 
 /// What a library's threads that launch no kernel do during the runs, as JAX's upload each number that an operation is
-/// given. It is done for the runs, and goes with them.
+/// given. It is done for the runs, and goes with them. A long gap before it is the program's own work, and stays.
 fn calls_of_helpers(context: &Context, runs: &[Vec<Index>], belongs: impl Fn(Index) -> bool) -> Vec<Index> {
-    let (graph, trace) = (context.graph, context.graph.trace);
+    let graph = context.graph;
     if context.audience().framework != Jax {
         return Vec::new();
     }
-    let mut is_helper = vec![true; trace.threads.len()];
-    let launches = context.analysis.calls().filter(|&call| graph.class(call) == CallClass::Launch);
-    launches.for_each(|call| is_helper[graph.call(call).thread.index()] = false);
-    let process = |call: Index| trace.threads[graph.call(call).thread].process;
+    let (is_helper, process) = (graph.helper_threads(), |call| graph.process_of_call(call));
     let during =
         runs.iter().flat_map(|run| (run[0]..run[run.len() - 1]).filter(move |&call| process(call) == process(run[0])));
-    during.filter(|&call| is_helper[graph.call(call).thread.index()] && belongs(call)).collect()
+    let goes = |&call: &Index| belongs(call) && !context.analysis.is_long_gap(call);
+    during.filter(|&call| is_helper[graph.call(call).thread.index()]).filter(goes).collect()
+}
+
+fn in_jax(context: &Context) -> &'static str {
+    let trace = context.graph.trace;
+    let is_program = Vec::from_iter(trace.span_details.iter().map(|it| trace.texts[it.name].starts_with(XLA_PROGRAM)));
+    let programs = trace.spans.iter().filter(|span| is_program[span.detail.index()]);
+    let calls = programs.filter(|span| context.analysis.reaches_into(span.start_ns, span.end_ns())).count();
+    match context.steps().map(|steps| (calls + steps / 2) / steps) {
+        Some(1) => {
+            "A step is one jitted call already, so give each launch more to do. Move a Python loop into the call with \
+             jax.lax.scan, and raise the `unroll` of a loop that is inside it."
+        }
+        _ => "Put the whole step into one jax.jit, so that XLA fuses it and launches it at once.",
+    }
 }
 
 pub(super) fn as_graphs(context: &Context) -> Vec<Candidate> {
@@ -87,7 +100,7 @@ pub(super) fn as_graphs(context: &Context) -> Vec<Candidate> {
         ),
         remedy: context.remedy(&[
             (PyTorch, "Replay them as a CUDA graph: torch.compile(mode=\"reduce-overhead\"), or torch.cuda.graph(). A larger batch also helps."),
-            (Jax, "Put the whole step into one jax.jit, so that XLA fuses it and launches it at once."),
+            (Jax, in_jax(context)),
             (CuPy, "Fuse them with cupy.fuse or an ElementwiseKernel, or replay them as a CUDA graph with a stream's begin_capture()."),
             (Vllm, "Let vLLM replay such batches as a CUDA graph: leave out --enforce-eager, and have cudagraph_capture_sizes cover them."),
             (Sglang, "Let SGLang replay such batches as a CUDA graph: leave out --disable-cuda-graph, and have --cuda-graph-max-bs cover them."),

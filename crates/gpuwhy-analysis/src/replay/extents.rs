@@ -122,6 +122,18 @@ impl Window {
             let ratio = if traced_ns > 0 { gap_ns as f64 / traced_ns as f64 } else { 1.0 };
             if length_ns > 0 { (length_ns as f64 * ratio).round() as i64 } else { length_ns }
         };
+        // One that lies in a wait keeps its share of that.
+        let in_wait = |time_ns: i64, call: Index| {
+            let wait = graph.wait_before(call).filter(|wait| time_ns > wait.start_ns)?;
+            let (start_ns, after) = (schedule.call_start_ns[call as usize], graph.calls[call as usize].after?);
+            if time_ns >= wait.end_ns {
+                return Some(start_ns - scaled(graph.call(call).start_ns - time_ns, call));
+            }
+            let (from_ns, to_ns) =
+                (schedule.call_end_ns[after as usize], start_ns - timing.calls[call as usize].gap_ns);
+            let share = (time_ns - wait.start_ns) as f64 / (wait.end_ns - wait.start_ns) as f64;
+            Some(from_ns + ((to_ns - from_ns) as f64 * share).round() as i64)
+        };
         let mut shift_ns = 0;
         let host_extent = |(index, (part, calls)): (usize, (&Part, &Calls))| {
             let Some((first, last)) = calls.first.zip(calls.last) else {
@@ -132,14 +144,16 @@ impl Window {
                     End::Host(None),
                 );
             };
-            let start_ns =
-                schedule.call_start_ns[first as usize] - scaled(graph.call(first).start_ns - part.start_ns, first);
+            let start_ns = in_wait(part.start_ns, first).unwrap_or_else(|| {
+                schedule.call_start_ns[first as usize] - scaled(graph.call(first).start_ns - part.start_ns, first)
+            });
             let trail_ns = part.end_ns - graph.call(last).end_ns();
             let following = calls.next.or_else(|| {
                 members.calls.get(index + 1)?.first.filter(|_| self.parts[index + 1].process == part.process)
             });
-            let end_ns =
-                schedule.call_end_ns[last as usize] + following.map_or(trail_ns, |next| scaled(trail_ns, next));
+            let end_ns = following.and_then(|next| in_wait(part.end_ns, next)).unwrap_or_else(|| {
+                schedule.call_end_ns[last as usize] + following.map_or(trail_ns, |next| scaled(trail_ns, next))
+            });
             shift_ns = end_ns - part.end_ns;
             let start_ns = calls.behind.map_or(start_ns, |work| start_ns.max(schedule.work_end_ns[work as usize]));
             (if part.start_ns < part.floor_ns { part.floor_ns } else { start_ns }, end_ns, End::Host(Some(last)))

@@ -7,8 +7,9 @@
 
 use gpuwhy_trace::format::{CallClass, Detail};
 use gpuwhy_trace::{Call, CallDetail, Id, Process, Stream, Trace, Work};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::callback_waits::CallbackWait;
 use super::joint::{ArrivalTiming, Joint};
 use super::semaphores::{Semaphore, Submitted};
 use super::shared_sms::SharedSms;
@@ -27,6 +28,8 @@ pub struct Graph<'a> {
     pub work: Vec<WorkNode>,
     /// By call, and in their order within it.
     pub(super) effects: Vec<(Index, Effect)>,
+    /// By the call that ends their gap.
+    pub callback_waits: FxHashMap<Index, CallbackWait>,
     pub submitted: Submitted,
     /// By process: when its host is first seen. Its first call is timed from there.
     pub(super) origins_ns: Vec<i64>,
@@ -111,6 +114,8 @@ pub struct Timing {
     pub semaphores: Vec<Semaphore>,
     /// By call: how long each host function that held anything back ran.
     pub host_functions: FxHashMap<Index, i64>,
+    /// The calls whose [`CallbackWait`] has been removed.
+    pub unawaited: FxHashSet<Index>,
     pub arrivals: Vec<ArrivalTiming>,
     /// Processes whose steps do not count towards the length.
     pub left_out: Vec<Id<Process>>,
@@ -251,8 +256,26 @@ impl<'a> Graph<'a> {
         places.into_iter().filter(|&index| index != Index::MAX)
     }
 
-    /// When the gap before a call began, as traced.
+    /// By thread: whether it launches no kernel, as those that copy for a framework do not.
+    pub fn helper_threads(&self) -> Vec<bool> {
+        let mut is_helper = vec![true; self.trace.threads.len()];
+        let launches = |&call: &Index| matches!(self.class(call), CallClass::Launch | CallClass::GraphLaunch);
+        for call in (0..self.calls.len() as Index).filter(launches) {
+            is_helper[self.call(call).thread.index()] = false;
+        }
+        is_helper
+    }
+
+    #[inline]
+    pub fn wait_before(&self, call: Index) -> Option<&CallbackWait> {
+        if self.callback_waits.is_empty() { None } else { self.callback_waits.get(&call) }
+    }
+
+    /// When the gap before a call began, as traced. A wait with which it begins is no part of it.
     pub fn gap_start_ns(&self, call: Index) -> i64 {
+        if let Some(wait) = self.wait_before(call) {
+            return wait.end_ns;
+        }
         let node = &self.calls[call as usize];
         match node.after {
             Some(after) if node.is_nested => self.call(after).start_ns,

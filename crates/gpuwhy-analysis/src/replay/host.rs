@@ -130,7 +130,11 @@ impl Analysis<'_> {
             around_collectives.extend(own.peek().map(|interval| HostInterval { start_ns: end_ns, ..*interval }));
             around_collectives.push(HostInterval { start_ns, cause: Cause::Collective, name: Text::EMPTY, call });
         }
-        around_collectives.into_iter().chain(own)
+        let waiting = self.graph.wait_before(call).into_iter().flat_map(move |wait| {
+            [(wait.start_ns + wait.lead_ns, Cause::BlockingCall), (wait.start_ns, Cause::HostWork)]
+                .map(|(start_ns, cause)| HostInterval { start_ns, cause, name: Text::EMPTY, call })
+        });
+        around_collectives.into_iter().chain(own).chain(waiting)
     }
 
     fn own_time_before(&self, call: Index) -> impl Iterator<Item = HostInterval> {

@@ -20,7 +20,7 @@ pub(super) fn lay_out<'a>(trace: &'a Trace, window: &Window, matched: Option<&Ma
     let ((start_ns, end_ns), peers) = (window.bounds_ns(), &window.peer_threads());
     let first_call = trace.calls.partition_point(|call| call.start_ns < start_ns);
     let calls = trace.calls.partition_point(|call| call.start_ns <= end_ns) - first_call;
-    let (effects, submitted, origins_ns, joint, sms) = Default::default();
+    let (effects, callback_waits, submitted, origins_ns, joint, sms) = Default::default();
     let mut graph = Graph {
         trace,
         start_ns,
@@ -28,6 +28,7 @@ pub(super) fn lay_out<'a>(trace: &'a Trace, window: &Window, matched: Option<&Ma
         calls: Vec::new(),
         work: Vec::new(),
         effects,
+        callback_waits,
         submitted,
         origins_ns,
         joint,

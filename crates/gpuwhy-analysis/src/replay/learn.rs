@@ -8,9 +8,10 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use gpuwhy_trace::format::{CallClass, Direction, MemoryKind, Migration, Vendor, WorkKind};
-use gpuwhy_trace::{Id, Process, Stream, Trace};
+use gpuwhy_trace::{Id, Process, Stream};
 use rustc_hash::FxHashMap;
 
+use super::callback_waits::Callbacks;
 use super::graph::*;
 use super::host_functions::HostFunctions;
 use super::joint;
@@ -24,6 +25,7 @@ use crate::base::thresholds::replay::{
     USUAL_LAUNCH_LAG_NS, USUAL_QUEUE_LAG_NS, USUAL_SEMAPHORE_LAG_NS,
 };
 use crate::collectives::Matched;
+use crate::index::scope::Scope;
 use crate::steps::window::Window;
 
 /// Each process's work in order of end.
@@ -48,6 +50,7 @@ struct Learner<'a> {
     /// How many of the graph's effects have been applied.
     applied: usize,
     host_functions: HostFunctions,
+    callbacks: Callbacks,
     /// Needed only where a wait has to be inferred.
     by_end: OnceCell<Vec<Vec<Index>>>,
     /// How much of each process's work has been learnt.
@@ -59,7 +62,8 @@ struct Learner<'a> {
     sms: SharedSms,
 }
 
-pub(super) fn learn<'a>(trace: &'a Trace, window: &Window, matched: Option<Arc<Matched>>) -> (Graph<'a>, Timing) {
+pub(super) fn learn<'a>(scope: &Scope<'a>, window: &Window, matched: Option<Arc<Matched>>) -> (Graph<'a>, Timing) {
+    let trace = scope.trace;
     let graph = lay_out(trace, window, matched.as_deref());
     let mut any_stream = FxHashMap::default();
     for (id, stream) in trace.streams.with_ids() {
@@ -76,6 +80,7 @@ pub(super) fn learn<'a>(trace: &'a Trace, window: &Window, matched: Option<Arc<M
         stream_order: StreamOrder::new(trace),
         applied: 0,
         host_functions: HostFunctions::default(),
+        callbacks: Callbacks::default(),
         resources: vec![None; trace.details.len()],
         sm_counts: trace.devices.iter().map(hardware::sm_count).collect(),
         sms: graph.sms.clone(),
@@ -89,8 +94,9 @@ pub(super) fn learn<'a>(trace: &'a Trace, window: &Window, matched: Option<Arc<M
         learner.call(call);
     }
     learner.work_without_launch(learner.graph.work.len() as Index);
-    let Learner { mut graph, mut timing, .. } = learner;
+    let Learner { mut graph, mut timing, callbacks, .. } = learner;
     matched.into_iter().for_each(|matched| joint::join(&mut graph, &mut timing, matched));
+    callbacks.settle(scope.indexes.host(), &mut graph, &mut timing);
     (graph, timing)
 }
 
@@ -127,8 +133,12 @@ impl Learner<'_> {
 
     fn call(&mut self, index: Index) {
         let (call, node) = (self.graph.call(index), self.graph.calls[index as usize]);
+        self.callbacks.reach(&self.graph, index);
         while let Some(&(_, effect)) = self.graph.effects.get(self.applied).filter(|next| next.0 == index) {
             self.applied += 1;
+            if let Effect::HostFunction(stream) = effect {
+                self.callbacks.launch(&self.graph, stream, self.stream_order.ready(stream).work);
+            }
             self.host_functions.follow(index, self.graph.call_id(index), call.start_ns, effect, &self.stream_order);
             self.stream_order.apply(self.graph.call_id(index), effect);
         }

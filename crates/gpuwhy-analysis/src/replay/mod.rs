@@ -3,6 +3,7 @@
 //! Adding up gaps overstates a fix, because something else usually becomes the limit. So a what-if edits the
 //! graph's delays, and the whole stretch is replayed (docs/findings.md).
 
+pub mod callback_waits;
 mod chunks;
 mod extents;
 pub mod graph;
@@ -117,7 +118,7 @@ impl<'a> Analysis<'a> {
 
     fn of_window(scope: &'a Scope<'a>, window: Window, matched: Option<Arc<Matched>>) -> Option<Self> {
         window.parts.first()?;
-        let (graph, traced) = learn::learn(scope.trace, &window, matched);
+        let (graph, traced) = learn::learn(scope, &window, matched);
         let tracer_cost = TracerCost::of(scope.trace);
         let as_traced = || {
             let members = window.membership(scope, &graph);
@@ -171,6 +172,7 @@ impl<'a> Analysis<'a> {
             timing.host_functions.clone_from(&self.baseline.host_functions);
             timing.arrivals.clone_from(&self.baseline.arrivals);
             timing.left_out.clear();
+            timing.unawaited.clear();
             edit(&mut timing);
             schedule = schedule::replay_over(std::mem::take(&mut schedule), &self.graph, &timing, Delays::All);
             self.length_ns(&timing, &schedule)

@@ -159,6 +159,9 @@ impl<F: FnMut(Segment)> Walk<'_, F> {
                 let awaiting =
                     |&id: &ArrivalId| Some((self.last_to_arrive(id)?, graph.joint.arrivals[id].transfer_start_ns()));
                 let last = graph.joint.in_gap(call)[..collectives].iter().rev().find_map(awaiting);
+                let awaited = graph.wait_before(call).map(|wait| (wait, graph.event(wait.work).end_ns()));
+                let awaited = awaited.filter(|(wait, end_ns)| *end_ns > wait.start_ns + wait.lead_ns);
+                let last = last.or(awaited.map(|(wait, end_ns)| (At::Work(wait.work), end_ns)));
                 let floor_ns = last.map_or(i64::MIN, |(_, time_ns)| time_ns);
                 for interval in analysis.before(call) {
                     self.host(HostInterval { start_ns: interval.start_ns.max(floor_ns), ..interval });

@@ -120,10 +120,15 @@ impl Replay<'_> {
     #[inline]
     fn gap_start_ns(&self, call: Index) -> i64 {
         let node = &self.graph.calls[call as usize];
-        match node.after {
+        let free_ns = match node.after {
             Some(outer) if node.is_nested => self.schedule.call_start_ns[outer as usize],
             Some(after) => self.schedule.call_end_ns[after as usize],
-            None => self.graph.gap_start_ns(call),
+            None => return self.graph.gap_start_ns(call),
+        };
+        match self.graph.wait_before(call) {
+            None => free_ns,
+            Some(wait) if self.timing.unawaited.contains(&call) => free_ns + wait.lead_ns,
+            Some(wait) => (free_ns + wait.lead_ns).max(self.end_of(wait.work).time_ns) + wait.wake_ns,
         }
     }
 

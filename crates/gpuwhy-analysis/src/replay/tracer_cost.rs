@@ -153,7 +153,7 @@ impl TracerCost {
             semaphores: traced.semaphores.clone(),
             host_functions: traced.host_functions.clone(),
             arrivals: traced.arrivals.clone(),
-            left_out: Vec::new(),
+            ..Timing::default()
         };
         remove_framework_tracing(graph, &mut timing);
         remove_timestamp_reads(graph, &mut timing);

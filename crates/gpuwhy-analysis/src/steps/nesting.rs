@@ -147,6 +147,13 @@ impl Nest<'_, '_, '_> {
         body.iterations.iter().filter(goes_on).count() * 2 > body.iterations.len()
     }
 
+    /// Programs compile a model whole, so such an iteration is no layer.
+    fn is_one_compiled_call(&self, body: &Body) -> bool {
+        let is_one =
+            |it: &&Range<usize>| self.cast.are_compiled_together(&self.calls[it.start], &self.calls[it.end - 1]);
+        body.iterations.iter().filter(is_one).count() * 2 > body.iterations.len()
+    }
+
     /// A model that is nothing but like layers makes the same calls from one pass to the next as within one.
     fn is_in_one_submodule(&self, body: &Body) -> bool {
         let calls = body.iterations.iter().flat_map(|iteration| &self.calls[iteration.clone()]);
@@ -236,7 +243,10 @@ impl Nest<'_, '_, '_> {
         match body.roles {
             _ if self.is_whole(inner, body) || !outer_level.has_even_lengths() => true,
             roles if roles.has_any(FORWARD) => !goes_on_forward && (roles.has_any(OUTSIDE) || is_many),
-            roles if roles.has_any(MATRIX) => roles.has_any(OUTSIDE) && only_observes && is_many,
+            roles if roles.has_any(MATRIX) => {
+                let is_checked = rest.roles.has_any(DOWNLOAD) && self.is_one_compiled_call(body);
+                roles.has_any(OUTSIDE) && only_observes && (is_many || is_checked)
+            }
             // A bare sync is how a program ends a step, unless it times a few long rounds.
             _ => only_observes && (is_many || rest.kernels > 0 || rest.roles.has_any(DOWNLOAD)),
         }

@@ -170,8 +170,19 @@ fn peer_threads(trace: &Trace, cast: &Cast, calls: &[GpuCall]) -> FxHashSet<Id<T
     threads.windows(2).filter(are_peers).flatten().map(|(thread, _)| *thread).collect()
 }
 
+/// The steps with a model of their own before them. A first step alone may be long because it sets things up.
+fn encoders(cast: &Cast, steps: &[&[GpuCall]]) -> Vec<usize> {
+    let size =
+        |calls: &[GpuCall]| [calls.iter().filter(|it| cast.of(it).has_any(MATRIX)).count() as i64, gpu_ns(calls)];
+    let sizes = Vec::from_iter(steps.iter().map(|calls| size(calls)));
+    let usual = [0, 1].map(|measure| median(&mut Vec::from_iter(sizes.iter().map(|size| size[measure]))).unwrap_or(0));
+    let is_larger = |&step: &usize| sizes[step].iter().zip(usual).all(|(&own, usual)| own / 2 > usual);
+    Some(Vec::from_iter((0..steps.len()).filter(is_larger))).filter(|all| all.len() >= FEWEST_STEPS).unwrap_or_default()
+}
+
 /// For each step of a loop that looks tokens up and chooses the next: whether it looks up more than the one after it,
-/// as a prefill does. A classifier has those kernels too, but no long runs of equal steps behind a larger one.
+/// as a prefill does, or runs an encoder. A classifier has those kernels too, but no long runs of equal steps behind a
+/// larger one.
 fn prefills(trace: &Trace, cast: &Cast, roles: Roles, steps: &[&[GpuCall]]) -> Option<Vec<bool>> {
     (roles.has_any(LOOKUP) && roles.has_any(CHOICE | GENERATES) && !roles.has_any(BACKWARD | OPTIMIZER))
         .then_some(())?;
@@ -183,7 +194,8 @@ fn prefills(trace: &Trace, cast: &Cast, roles: Roles, steps: &[&[GpuCall]]) -> O
     let is_larger =
         |pair: &[Option<(u32, Option<u64>)>]| pair[0].zip(pair[1]).is_some_and(|(a, b)| a.0 != b.0 || a.1 > b.1);
     let (usual, _) = heaviest(sizes.iter().map(|&size| (size, 1)))?;
-    let prefills = Vec::from_iter(sizes.windows(2).map(|pair| pair[0] != usual && is_larger(pair)).chain([false]));
+    let mut prefills = Vec::from_iter(sizes.windows(2).map(|pair| pair[0] != usual && is_larger(pair)).chain([false]));
+    encoders(cast, steps).into_iter().for_each(|step| prefills[step] = true);
     let count = prefills.iter().filter(|&&it| it).count();
     (roles.has_any(GENERATES) || (count > 0 && count * 5 <= steps.len())).then_some(prefills)
 }

@@ -214,6 +214,22 @@ fn a_request_is_a_prefill_and_many_decode_steps() {
 }
 
 #[test]
+fn an_encoder_before_a_decoders_tokens_is_a_prefill() {
+    let program = |program: &mut Program| {
+        for _ in 0..6 {
+            program.within(&["train.py encode"], |program| {
+                (0..12).for_each(|_| program.launch(&["encoder_norm", GEMM, "softmax", GEMM]));
+            });
+            for _ in 0..30 {
+                program.launch(&["embedding_lookup", OTHER_GEMM, "cell", OTHER_GEMM, "argmax"]);
+                program.download();
+            }
+        }
+    };
+    assert_eq!(kinds(program), [(Prefill, 5), (Decode, 175)]);
+}
+
+#[test]
 fn forward_passes_are_steps_and_their_layers_are_not() {
     assert_eq!(kinds(|program| (0..10).for_each(|_| program.forward(GEMM, 64))), [(Inference, 10)]);
     let one_pass = |has_stacks| {

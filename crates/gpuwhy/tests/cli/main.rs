@@ -15,6 +15,7 @@ mod flight_recorder;
 mod gate;
 mod gauges;
 mod installed;
+mod jax;
 mod joint_replay;
 mod kernel_counters;
 mod kernel_groups;

@@ -44,6 +44,19 @@ pub const STAGING_NS: i64 = 1_000_000;
 /// A slow launch waited for room in the queue if at least this much work was in it. StreamOrder hold about 1,000.
 pub const FULL_QUEUE: usize = 200;
 
+/// XLA lets the host get 32 computations ahead. A few more have ended by the time that the thread wakes.
+pub const FULL_CALLBACK_QUEUE: usize = 28;
+
+/// From the end of the GPU's work until a thread that sleeps on a host function goes on. It takes 0.3 to 0.6 ms in a
+/// virtual machine.
+pub const LONGEST_WAKE_NS: i64 = 1_000_000;
+
+/// The host's own work seldom ends so soon after the GPU's that what came before is this many times as long.
+pub const WAIT_TO_WAKE_FACTOR: i64 = 4;
+
+/// A gap this long has at least two samples.
+pub const WELL_SAMPLED_NS: i64 = 4_500_000;
+
 /// A thread that was silent for this long may have been waiting for another.
 pub const HANDOVER_NS: i64 = 50_000;
 

@@ -79,6 +79,8 @@ pub struct Marks {
     pub pass: Pass,
     pub validates: bool,
     pub generates: bool,
+    /// It is where a framework sleeps until a result is ready, with no CUDA call.
+    pub awaits_gpu: bool,
 }
 
 use Activity::*;
@@ -260,7 +262,8 @@ impl Marks {
         };
         let is_platform = is_in_package(file, "torch/") || is_in_package(file, "jax/");
         let (validates, generates) = (says_validation(&words) && !is_platform, function == "generate");
-        Marks { activity, pass, validates, generates }
+        let awaits_gpu = is_in("jax/_src/") && ["_value", "block_until_ready", "try_to_block"].contains(&function);
+        Marks { activity, pass, validates, generates, awaits_gpu }
     }
 
     /// Those of a frame whose own marks are `inner`, and whose caller has these.
@@ -271,6 +274,7 @@ impl Marks {
             pass: if inner.pass == Pass::None { self.pass } else { inner.pass },
             validates: self.validates || inner.validates,
             generates: self.generates || inner.generates,
+            awaits_gpu: self.awaits_gpu || inner.awaits_gpu,
         }
     }
 }

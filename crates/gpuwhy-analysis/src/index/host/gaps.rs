@@ -31,16 +31,23 @@ pub struct Portion {
     pub evidence: Evidence,
 }
 
-fn within<'s>(samples: &'s [Sample], gap: &Gap) -> &'s [Sample] {
-    let later = &samples[samples.partition_point(|sample| sample.time_ns < gap.start_ns)..];
-    &later[..later.partition_point(|sample| sample.time_ns < gap.end_ns)]
+fn within(samples: &[Sample], start_ns: i64, end_ns: i64) -> &[Sample] {
+    let later = &samples[samples.partition_point(|sample| sample.time_ns < start_ns)..];
+    &later[..later.partition_point(|sample| sample.time_ns < end_ns)]
 }
 
 fn known_ns(portions: &[Portion]) -> i64 {
     portions.iter().filter(|portion| portion.activity.is_cause()).map(|portion| portion.duration_ns).sum()
 }
 
-impl Host<'_, '_> {
+impl<'s> Host<'s, '_> {
+    /// The Python and the native samples of a thread, or of the Python thread on whose behalf it makes calls.
+    pub fn samples_behind(&self, own: Id<Thread>, start_ns: i64, end_ns: i64) -> (&'s [Sample], &'s [Sample]) {
+        let behind = self.python_thread(own).filter(|_| self.python_samples(own).is_empty()).unwrap_or(own);
+        let thread = &self.index.threads[behind.index()];
+        (within(&thread.python, start_ns, end_ns), within(&thread.native, start_ns, end_ns))
+    }
+
     /// In order of time, and together as long as the gap. Empty if nothing is known about it.
     pub fn explain(&self, gap: &Gap) -> Vec<Portion> {
         let own = self.trace.calls[gap.next].thread;
@@ -61,9 +68,9 @@ impl Host<'_, '_> {
         }
         // A library's own threads make calls on behalf of the Python thread, whose samples say what it has asked for.
         let is_helper = |thread| self.python_samples(thread).is_empty() && !self.is_autograd(thread);
+        let asker = other.filter(|&other| !is_helper(other)).or(self.python_thread(own));
         if is_helper(own)
-            && other.is_none_or(is_helper)
-            && let Some(theirs) = self.python_thread(own).map(of_thread).filter(|theirs| !theirs.is_empty())
+            && let Some(theirs) = asker.map(of_thread).filter(|theirs| !theirs.is_empty())
             && known_ns(&theirs) >= known_ns(&portions)
         {
             portions = theirs;
@@ -107,7 +114,7 @@ impl Host<'_, '_> {
     /// Each sample stands for the time that is nearer to it than to any other.
     fn sampled(&self, thread: Id<Thread>, gap: &Gap) -> Vec<Portion> {
         let thread = &self.index.threads[thread.index()];
-        let (python, mut native) = (within(&thread.python, gap), within(&thread.native, gap));
+        let [python, mut native] = [&thread.python, &thread.native].map(|all| within(all, gap.start_ns, gap.end_ns));
         let samples = if python.is_empty() { std::mem::take(&mut native) } else { python };
         // Native samples start late, and the first speaks for the earlier ones that are at its line of Python.
         let first_native = native.first().map(|first| first.time_ns);
