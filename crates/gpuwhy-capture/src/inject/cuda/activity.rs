@@ -127,8 +127,8 @@ impl Collector {
             return;
         }
         let on_cupti_clock = |time_ns: i64| (time_ns - cuda.clock_offset_ns) as u64;
-        let plausible = on_cupti_clock(recorder.started_ns)..on_cupti_clock(now_ns() + 1_000_000_000);
-        for address in cuda.buffers.lent() {
+        for (address, lent_ns) in cuda.buffers.lent() {
+            let plausible = salvage::plausible_times(on_cupti_clock(lent_ns), on_cupti_clock(now_ns()));
             // SAFETY: buffers are aligned and never freed, and only this thread recycles them.
             let words = unsafe { std::slice::from_raw_parts(address as *const _, BUFFER_BYTES / 8) };
             for offset in salvage::finished_records(words, &plausible) {

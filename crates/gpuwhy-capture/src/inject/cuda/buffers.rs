@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Cuda;
 use crate::inject::recorder::Recorder;
 use crate::inject::{guard, lock};
+use crate::now_ns;
 
 /// Changing buffers costs a launch about 15 µs, and this size holds 1,200 kernels.
 pub const BUFFER_BYTES: usize = 256 << 10;
@@ -17,8 +18,8 @@ pub type Address = usize;
 #[derive(Default)]
 struct State {
     free: Vec<Address>,
-    /// With the number of each loan.
-    lent: FxHashMap<Address, u64>,
+    /// With the number and the time of each loan.
+    lent: FxHashMap<Address, (u64, i64)>,
     loans: u64,
     /// With how many bytes of each hold records.
     completed: Vec<(Address, usize)>,
@@ -45,18 +46,19 @@ impl BufferPool {
         })?;
         state.loans += 1;
         let loan = state.loans;
-        state.lent.insert(address, loan);
+        state.lent.insert(address, (loan, now_ns()));
         Some(address)
     }
 
-    pub fn lent(&self) -> Vec<Address> {
-        lock(&self.state).lent.keys().copied().collect()
+    /// Each with the time since which CUPTI has had it.
+    pub fn lent(&self) -> Vec<(Address, i64)> {
+        lock(&self.state).lent.iter().map(|(&address, &(_, since_ns))| (address, since_ns)).collect()
     }
 
     /// A test for whether all the buffers that CUPTI holds now have come back.
     pub fn await_lent(&self) -> impl Fn() -> bool {
         let last_loan = lock(&self.state).loans;
-        move || lock(&self.state).lent.values().all(|&loan| loan > last_loan)
+        move || lock(&self.state).lent.values().all(|&(loan, _)| loan > last_loan)
     }
 
     pub fn take_completed(&self) -> Vec<(Address, usize)> {

@@ -6,7 +6,7 @@
 //!
 //! But an ordinary flush completes records in place, and the buffers are our memory. An unfinished record reads as
 //! kind 0 and hides its size, so finished ones are found by their look: a known kind, then two times in order that
-//! lie within this run. None of this is documented. If a version of CUPTI differs, nothing is found, and the
+//! lie within the buffer's loan. None of this is documented. If a version of CUPTI differs, nothing is found, and the
 //! records still arrive with their buffer.
 
 use std::ops::Range;
@@ -24,6 +24,13 @@ fn shape(kind: u32) -> Option<(usize, usize, usize)> {
         cupti::ALLOCATION => Some((4, 4, 7)),
         _ => None,
     }
+}
+
+/// A record's place is taken when its work is launched, so the work is hardly older than the loan. A record with an older
+/// time may be one that another thread is still completing.
+pub fn plausible_times(lent_ns: u64, now_ns: u64) -> Range<u64> {
+    const SLACK_NS: u64 = 1_000_000_000;
+    lent_ns.saturating_sub(SLACK_NS)..now_ns + SLACK_NS
 }
 
 /// Their offsets in bytes.
@@ -64,5 +71,14 @@ mod tests {
         ];
         let buffer: Vec<AtomicU64> = records.concat().into_iter().map(AtomicU64::new).collect();
         assert_eq!(finished_records(&buffer, &(1000..2000)), [0, 3 * 27 * 8]);
+    }
+
+    #[test]
+    fn a_record_that_is_older_than_the_loan_is_left_for_its_buffers_return() {
+        let kernel = |start: u64| [[10, 2, start, start + 900].as_slice(), &[1; 23]].concat();
+        let (lent_ns, now_ns) = (40_000_000_000, 40_600_000_000);
+        let records = [kernel(lent_ns - 8_000_000_000), kernel(lent_ns + 500_000_000)];
+        let buffer: Vec<AtomicU64> = records.concat().into_iter().map(AtomicU64::new).collect();
+        assert_eq!(finished_records(&buffer, &plausible_times(lent_ns, now_ns)), [27 * 8]);
     }
 }
