@@ -66,8 +66,8 @@ fn copies_are_classed_by_their_queue_and_by_what_hides_them() {
 
 #[test]
 fn the_replay_follows_semaphores() {
-    // The uploads take 41.0 and 46.5 ms, and each frame waits for its own.
-    for (recording, expected_ms) in [("vulkan", 20.0..21.0), ("older/vulkan", 22.75..23.75)] {
+    // The uploads take 45.0 and 46.5 ms, and each frame waits for its own.
+    for (recording, expected_ms) in [("vulkan", 22.0..23.0), ("older/vulkan", 22.75..23.75)] {
         let what_if = ask("whatif", recording, "--range needed_at_once/wrong --speedup host_to_device=2");
         let saved_ms = (what_if["baseline_ns"].as_f64().unwrap() - what_if["predicted_ns"].as_f64().unwrap()) / 1e6;
         assert!(expected_ms.contains(&saved_ms), "{recording}: {saved_ms}");
