@@ -21,7 +21,7 @@ use rustc_hash::FxHashMap;
 use crate::base::labels::span_name;
 use crate::base::limiter::Limiter;
 use crate::base::peaks::{Arithmetic, Peaks};
-use crate::index::operators::{Module, Phase};
+use crate::index::operators::{Module, Phase, is_described};
 use crate::index::scope::Scope;
 use crate::kernels::roofline::Roofline;
 use crate::names::{DataType, Explanation, Family};
@@ -94,9 +94,7 @@ pub fn sizes_in_words(sizes: &[u64]) -> String {
 /// Whether any operator of the trace has its shapes.
 pub fn has_shapes(scope: &Scope) -> bool {
     let trace = scope.trace;
-    let mut operators =
-        trace.spans.iter().filter(|span| crate::index::operators::is_operator(&trace.span_details[span.detail]));
-    crate::index::operators::any(trace) && operators.any(|span| trace.texts[span.args].contains("\"Input "))
+    crate::index::operators::any(trace) && trace.spans.iter().any(|span| is_described(trace, span))
 }
 
 impl<'a> Signature<'a> {

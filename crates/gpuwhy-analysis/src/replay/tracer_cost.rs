@@ -10,8 +10,10 @@ use ts_rs::TS;
 
 use super::graph::{CallTiming, Graph, Index, Timing, WorkTiming};
 use crate::base::thresholds::replay::{
-    ESTIMATED_FRAME_NS, ESTIMATED_OPERATOR_NS, GRAPH_LAUNCH_NS, OWN_OPERATOR_NS, TRACED_DISPATCH_SHARE, USUAL_CALL_NS,
+    DESCRIBED_OPERATOR_NS, ESTIMATED_FRAME_NS, ESTIMATED_OPERATOR_NS, GRAPH_LAUNCH_NS, OWN_OPERATOR_NS,
+    TRACED_DISPATCH_SHARE, USUAL_CALL_NS,
 };
+use crate::index::operators::is_described;
 
 /// What tracing adds to each thing.
 #[derive(Clone, Copy, Debug, Serialize, TS)]
@@ -213,7 +215,9 @@ fn remove_framework_tracing(graph: &Graph, timing: &mut Timing) {
     let mut pending_ns = vec![0; trace.threads.len()];
     for (call, timing) in (0..).map(|index| graph.call(index)).take(graph.calls.len()).zip(&mut timing.calls) {
         while let Some(span) = spans.next_if(|span| span.start_ns <= call.start_ns) {
-            pending_ns[span.thread.index()] += cost_ns(trace.span_details[span.detail].kind);
+            let has_shapes = is_ours && is_described(trace, span);
+            pending_ns[span.thread.index()] +=
+                if has_shapes { DESCRIBED_OPERATOR_NS } else { cost_ns(trace.span_details[span.detail].kind) };
         }
         timing.gap_ns -= std::mem::take(&mut pending_ns[call.thread.index()]).min(timing.gap_ns.max(0) * 2 / 3);
     }
@@ -230,4 +234,45 @@ fn held_up(trace: &Trace) -> rustc_hash::FxHashSet<(Id<Process>, u32)> {
         .filter(|sample| sample.correlation != 0)
         .map(|sample| (sample.process, sample.correlation));
     measured.chain(trace.stalls.iter().map(|stall| (stall.process, stall.correlation))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuwhy_trace::TraceBuilder;
+    use gpuwhy_trace::format::{BatchBuilder, CallRow, Detail, SpanRow, WorkRow};
+    use gpuwhy_trace::import::Sink;
+
+    use super::*;
+    use crate::index::scope::Scope;
+    use crate::replay::Analysis;
+
+    /// Of 101 launches, 100 µs apart, each in an operator with these arguments.
+    fn baseline_ns(args: &str) -> i64 {
+        let (mut rows, mut builder) = (BatchBuilder::default(), TraceBuilder::default());
+        let (name, args) = (rows.text("aten::mm"), rows.text(args));
+        let detail = rows.detail(Detail { kind: WorkKind::Kernel, name, ..Default::default() });
+        for correlation in 1..=101 {
+            let (at_ns, batch) = (i64::from(correlation) * 100_000, &mut rows.batch);
+            let (kind, class, duration_ns) = (SpanKind::Operator, CallClass::Launch, 5000);
+            batch.spans.push(SpanRow {
+                start_ns: at_ns - 100,
+                duration_ns: 6000,
+                kind,
+                name,
+                args,
+                ..Default::default()
+            });
+            batch.calls.push(CallRow { start_ns: at_ns, duration_ns, correlation, class, ..Default::default() });
+            batch.work.push(WorkRow { start_ns: at_ns + 6000, duration_ns, correlation, detail, ..Default::default() });
+        }
+        rows.property(None, keys::PRODUCER, keys::GPUWHY);
+        builder.add(1, rows.take());
+        Analysis::new(&Scope::whole(&builder.finish())).unwrap().baseline_ns
+    }
+
+    #[test]
+    fn an_operator_costs_more_with_its_shapes() {
+        let more_ns = baseline_ns("") - baseline_ns(r#"{"Input Dims": [[4, 4]]}"#);
+        assert_eq!(more_ns / (DESCRIBED_OPERATOR_NS - OWN_OPERATOR_NS) / 10, 10, "{more_ns}");
+    }
 }

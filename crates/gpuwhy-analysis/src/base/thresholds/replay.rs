@@ -76,8 +76,10 @@ pub const ESTIMATED_OPERATOR_NS: i64 = 2_900;
 /// programs on one machine gave 0.12 to 0.16 (bench/field/cost.py).
 pub const TRACED_DISPATCH_SHARE: f64 = 0.14;
 
-/// What `--trace torch` adds to each operator.
+/// What recording an operator adds: its name alone, and with its shapes and module. The second is the median of seven
+/// programs' described steps against their later ones, on an H100's host.
 pub const OWN_OPERATOR_NS: i64 = 500;
+pub const DESCRIBED_OPERATOR_NS: i64 = 4_800;
 
 /// What another tracer is taken to add to each Python frame that it records.
 pub const ESTIMATED_FRAME_NS: i64 = 700;

@@ -30,6 +30,11 @@ pub fn is_operator(detail: &SpanDetail) -> bool {
     detail.kind == SpanKind::Operator
 }
 
+/// Whether it is an operator that has its inputs' shapes.
+pub fn is_described(trace: &Trace, span: &Span) -> bool {
+    is_operator(&trace.span_details[span.detail]) && trace.texts[span.args].contains("\"Input ")
+}
+
 /// Whether the trace records operators at all.
 pub fn any(trace: &Trace) -> bool {
     trace.span_details.iter().any(is_operator)
