@@ -15,7 +15,8 @@ use rayon::prelude::*;
 use crate::column::{Column, Row, Unit};
 use crate::events::{self, EventTable, Events};
 use crate::note::{self, Note};
-use crate::relation::{Cell, Relation, Stored};
+use crate::relation::{Cell, ColumnSet, Relation};
+use crate::stored::Stored;
 use crate::{Clocks, OpenTrace, Session, columns, parquet, per_file};
 
 const SUMMARIES: [&str; 3] = ["ranks", "steps", "collectives"];
@@ -139,7 +140,12 @@ impl Run<'_> {
     fn write_summary<R: Row>(&self, name: &str, members: impl Iterator<Item = Vec<R>>) -> Result<u64> {
         let columns = R::columns();
         let write = |(number, rows): (usize, Vec<R>)| {
-            self.write_by_rank(name, &Stored::new(&columns, rows.iter().map(R::cells)), &columns, number)
+            self.write_by_rank(
+                name,
+                &Stored::new(&columns, ColumnSet::ALL, rows.iter().map(R::cells)),
+                &columns,
+                number,
+            )
         };
         members.filter(|rows| !rows.is_empty()).enumerate().map(write).sum()
     }

@@ -20,6 +20,7 @@ pub mod rows;
 pub mod scaling;
 mod session;
 pub mod sql;
+mod stored;
 pub mod tables;
 
 pub use open_trace::OpenTrace;

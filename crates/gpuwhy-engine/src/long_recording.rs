@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use gpuwhy_analysis::index::long_events::LongEvents;
+use gpuwhy_analysis::index::pieces::{PIECE_EVENTS, PIECES_HELD};
 use gpuwhy_analysis::index::scope::Scope;
-use gpuwhy_analysis::replay::pieces::{MOST_HELD_EVENTS, PIECE_EVENTS};
 use gpuwhy_analysis::report::pieces::{self, Failure};
 use gpuwhy_analysis::report::{self, Report};
-use gpuwhy_analysis::timeline::long::LongEvents;
 use gpuwhy_trace::{LongBuilder, LongTrace, Opened, Progress, Trace, import};
 
 pub const UNREADABLE: &str = "cannot read a temporary file back; set TMPDIR to a folder on another disk";
@@ -26,12 +26,21 @@ fn keep_freed_memory(keeps: bool) {
         // The second of each pair is glibc's default.
         let settings = [(libc::M_MMAP_MAX, 0, 1 << 16), (libc::M_TOP_PAD, 64 << 20, 128 << 10)];
         settings.iter().for_each(|&(name, own, usual)| _ = libc::mallopt(name, if keeps { own } else { usual }));
+    }
+    give_back_freed_memory();
+}
+
+/// Each thread would keep what it has freed, and the next question may run on another.
+pub fn give_back_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and locks what it changes.
+    unsafe {
         libc::malloc_trim(0);
     }
 }
 
-fn open(paths: &[PathBuf], progress: &Progress) -> Result<Opened> {
-    let mut builder = LongBuilder::new(MOST_HELD_EVENTS);
+fn open(paths: &[PathBuf], most_held: usize, progress: &Progress) -> Result<Opened> {
+    let mut builder = LongBuilder::new(most_held);
     import::read(paths, &mut builder, progress)?;
     progress.begin("Sorting and linking events", 0);
     builder.finish().context(UNREADABLE)
@@ -55,8 +64,8 @@ fn whole<T>(long: LongTrace) -> Result<Outcome<T>> {
     Ok(Outcome::Whole(long.into_whole().context(UNREADABLE)?.into()))
 }
 
-pub(crate) fn read_for_report(paths: &[PathBuf], progress: &Progress) -> Result<Outcome<Report>> {
-    match open(paths, progress)? {
+pub(crate) fn read_for_report(paths: &[PathBuf], most_held: usize, progress: &Progress) -> Result<Outcome<Report>> {
+    match open(paths, most_held, progress)? {
         Opened::Whole(trace) => Ok(Outcome::Whole(trace)),
         Opened::Long(long) => {
             report_by_pieces(&long, progress)?.map_or_else(|| whole(*long), |it| Ok(Outcome::Long(it)))
@@ -64,11 +73,16 @@ pub(crate) fn read_for_report(paths: &[PathBuf], progress: &Progress) -> Result<
     }
 }
 
-pub(crate) fn read_for_timeline(paths: &[PathBuf], progress: &Progress) -> Result<Outcome<LongEvents>> {
-    match open(paths, progress)? {
+pub(crate) fn read_for_timeline(
+    paths: &[PathBuf],
+    most_held: usize,
+    progress: &Progress,
+) -> Result<Outcome<LongEvents>> {
+    match open(paths, most_held, progress)? {
         Opened::Whole(trace) => Ok(Outcome::Whole(trace)),
         Opened::Long(long) => {
-            LongEvents::new(*long, progress).context(UNREADABLE)?.map_or_else(whole, |it| Ok(Outcome::Long(it)))
+            let events = LongEvents::new(*long, most_held / PIECES_HELD, progress).context(UNREADABLE)?;
+            events.map_or_else(whole, |it| Ok(Outcome::Long(it)))
         }
     }
 }

@@ -1,11 +1,14 @@
 //! A trace in memory together with the part of it that the filters select, as one value that borrows nothing.
 
-use std::ops::Deref;
+use std::io;
+use std::ops::{Deref, Range};
 use std::sync::{Arc, OnceLock};
 
 use gpuwhy_analysis::base::intervals::Intervals;
 use gpuwhy_analysis::index::filter::{Filter, FilterError};
+use gpuwhy_analysis::index::long_events::LongEvents;
 use gpuwhy_analysis::index::open_spans;
+use gpuwhy_analysis::index::pieces::share_of;
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::ranks::{Job, Members, is_on_one_clock};
 use gpuwhy_analysis::replay::Analysis;
@@ -30,13 +33,40 @@ self_cell::self_cell!(
     }
 );
 
+struct Piece {
+    home: Arc<OpenTrace>,
+    long: Arc<LongEvents>,
+    work: Numbers,
+    calls: Numbers,
+    spans: Numbers,
+}
+
+/// Where the rows of a piece's share lie in the piece, and where the first lies in the run.
+struct Numbers {
+    own: Range<usize>,
+    first: usize,
+}
+
+impl Numbers {
+    /// `in_run` counts the run's rows that start before a time.
+    fn of_run<T>(&self, rows: &[T], at: usize, start_ns: fn(&T) -> i64, in_run: impl Fn(i64) -> usize) -> usize {
+        if self.own.contains(&at) {
+            return self.first + at - self.own.start;
+        }
+        let time_ns = start_ns(&rows[at]);
+        in_run(time_ns) + at - rows.partition_point(|row| start_ns(row) < time_ns)
+    }
+}
+
 /// What it looks up for single events is worked out for all of them, when first asked for.
 pub struct OpenTrace {
     cell: Arc<ScopedTrace>,
     analysis: OnceLock<AnalysedTrace>,
     parents: OnceLock<Vec<Option<Id<Span>>>>,
-    steps: OnceLock<Vec<Step>>,
+    steps: OnceLock<Option<Vec<Step>>>,
     working: OnceLock<(Vec<bool>, Intervals)>,
+    /// Set for one piece of a long run.
+    piece: Option<Piece>,
 }
 
 impl Deref for OpenTrace {
@@ -48,14 +78,66 @@ impl Deref for OpenTrace {
 }
 
 impl OpenTrace {
-    pub(crate) fn new(trace: Trace, filter: &Filter) -> Result<Self, FilterError> {
-        Ok(OpenTrace {
-            cell: ScopedTrace::try_new(trace, |trace| steps::select(trace, filter.clone()))?.into(),
+    fn of(cell: ScopedTrace) -> Self {
+        OpenTrace {
+            cell: cell.into(),
             analysis: OnceLock::new(),
             parents: OnceLock::new(),
             steps: OnceLock::new(),
             working: OnceLock::new(),
-        })
+            piece: None,
+        }
+    }
+
+    pub(crate) fn new(trace: Trace, filter: &Filter) -> Result<Self, FilterError> {
+        ScopedTrace::try_new(trace, |trace| steps::select(trace, filter.clone())).map(Self::of)
+    }
+
+    /// It stands for a long run, whose pieces its scope can visit.
+    pub(crate) fn home(long: &Arc<LongEvents>) -> io::Result<Self> {
+        Ok(Self::of(ScopedTrace::new(long.home()?, |trace| {
+            let mut scope = Scope::whole(trace);
+            scope.long = Some(long.clone());
+            scope
+        })))
+    }
+
+    /// A piece of the long run that this stands for. Its ids and steps are those of the run.
+    pub(crate) fn piece(self: &Arc<Self>, long: &Arc<LongEvents>, trace: Trace, share: Range<i64>) -> Self {
+        let (packed, from_ns) = (&long.packed, share.start);
+        let numbers = |own, first| Numbers { own, first };
+        let piece = Piece {
+            home: self.clone(),
+            long: long.clone(),
+            work: numbers(share_of(&trace.work, &share, |it| it.start_ns), packed.work.count_before(from_ns)),
+            calls: numbers(share_of(&trace.calls, &share, |it| it.start_ns), packed.calls.count_before(from_ns)),
+            spans: numbers(share_of(&trace.spans, &share, |it| it.start_ns), packed.spans.count_before(from_ns)),
+        };
+        OpenTrace { piece: Some(piece), ..Self::of(ScopedTrace::new(trace, |trace| Scope::of_piece(trace, share))) }
+    }
+
+    pub(crate) fn work_id(&self, at: usize) -> usize {
+        let of_run =
+            |it: &Piece| it.work.of_run(&self.work, at, |it| it.start_ns, |ns| it.long.packed.work.count_before(ns));
+        self.piece.as_ref().map_or(at, of_run)
+    }
+
+    pub(crate) fn call_id(&self, at: usize) -> usize {
+        let of_run =
+            |it: &Piece| it.calls.of_run(&self.calls, at, |it| it.start_ns, |ns| it.long.packed.calls.count_before(ns));
+        self.piece.as_ref().map_or(at, of_run)
+    }
+
+    pub(crate) fn span_id(&self, at: usize) -> usize {
+        let of_run =
+            |it: &Piece| it.spans.of_run(&self.spans, at, |it| it.start_ns, |ns| it.long.packed.spans.count_before(ns));
+        self.piece.as_ref().map_or(at, of_run)
+    }
+
+    /// Those of the whole run. They are kept for later questions.
+    pub(crate) fn steps(&self) -> Option<&[Step]> {
+        let run = self.piece.as_ref().map_or(self, |piece| &piece.home);
+        run.steps.get_or_init(|| steps::find_all_steps(run.scope()).ok()).as_deref()
     }
 
     pub fn scope(&self) -> &Scope<'_> {
@@ -74,12 +156,12 @@ impl OpenTrace {
     }
 
     /// Its times are this trace's, whether or not its clocks have been aligned.
-    pub fn job(&self) -> Result<Job, FilterError> {
+    pub fn job(&self) -> anyhow::Result<Job> {
         let (mut members, filter) = (Members::default(), &self.scope().filter);
         let wider = Some(filter.of_every_gpu()).filter(|everyone| everyone != filter);
         let wider = wider.map(|everyone| steps::select(self, everyone)).transpose()?;
         let scope = wider.as_ref().unwrap_or(self.scope());
-        members.add(scope);
+        members.add_all(scope)?;
         let mut job = Job::new(members);
         if job.straggling_ranks().next().is_some() && is_on_one_clock(self) {
             Analysis::new(scope).inspect(|analysis| job.replay_without_stragglers(analysis));
@@ -98,7 +180,7 @@ impl OpenTrace {
 
     /// The number of the step in which the work was launched. A step takes in the launches up to the next one's start.
     pub(crate) fn step_of(&self, work: &Work) -> Option<usize> {
-        let steps = self.steps.get_or_init(|| steps::find_steps(self.scope()));
+        let steps = self.steps()?;
         let (process, launch_ns) = (Some(self.streams[work.stream].process), self.calls[work.call?].start_ns);
         let next = steps.partition_point(|step| (step.process, step.start_ns) <= (process, launch_ns));
         let step = steps[..next].last().filter(|step| step.process == process)?;

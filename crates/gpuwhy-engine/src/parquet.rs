@@ -15,13 +15,13 @@ use rustc_hash::FxHashMap;
 
 use crate::Session;
 use crate::column::{Column, Type};
-use crate::relation::{Cell, Relation, SqlTable};
+use crate::relation::{Cell, ColumnSet, Relation, SqlTable};
 
 const GROUP_ROWS: usize = 1 << 18;
 
 /// Writes a table whole, with the columns that it has in SQL.
 pub fn write(session: &Session, table: SqlTable, out: impl Write + Send) -> Result<()> {
-    let (name, (relation, _)) = (table.name(), table.open(session)?);
+    let (name, (relation, _)) = (table.name(), table.open(session, ColumnSet::ALL)?);
     session.progress.begin(format!("Writing {name}"), relation.indexes() as u64);
     let rows = (0..relation.indexes()).inspect(|index| {
         if (index + 1) % GROUP_ROWS == 0 {

@@ -1,18 +1,15 @@
 //! The tables that SQL and Parquet see: the trace's [`events`](crate::events), and every table of the registry.
 //!
-//! Both kinds are read as a [`Relation`], a cell at a time. Events are read in place. A computed table is stored by
-//! column with each text once, which takes a tenth of the memory of its JSON values.
+//! Both kinds are read as a [`Relation`], a cell at a time. Events are read in place, and a computed table is [`Stored`].
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
-use serde_json::Value;
 
-use crate::column::{Column, Type};
-use crate::events::{self, EventTable, Events};
+use crate::column::Column;
+use crate::events::{self, EventTable};
 use crate::note::Note;
+use crate::stored::Stored;
 use crate::tables::{self, Parameters, Table};
 use crate::{Clocks, Session};
 
@@ -21,6 +18,22 @@ pub enum Cell<'a> {
     Integer(i64),
     Real(f64),
     Text(Cow<'a, str>),
+}
+
+/// A bit for each of a table's columns, as SQLite gives them. The last stands for all further ones.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct ColumnSet(pub u64);
+
+impl ColumnSet {
+    pub const ALL: ColumnSet = ColumnSet(u64::MAX);
+
+    pub fn has(self, column: usize) -> bool {
+        self.with(column) == self
+    }
+
+    pub fn with(self, column: usize) -> Self {
+        ColumnSet(self.0 | 1 << column.min(63))
+    }
 }
 
 pub trait Relation: Send + Sync {
@@ -86,83 +99,16 @@ impl SqlTable {
         }
     }
 
-    pub fn open(self, session: &Session) -> Result<(Box<dyn Relation>, Vec<Note>)> {
+    /// Only the `wanted` columns may then be read.
+    pub fn open(self, session: &Session, wanted: ColumnSet) -> Result<(Box<dyn Relation>, Vec<Note>)> {
         match self {
             SqlTable::Events(table) => {
-                let events = Events::new(session.trace(Clocks::AsRecorded)?.clone(), table);
-                Ok((Box::new(events), session.warnings(Clocks::AsRecorded)?))
+                session.with_trace(Clocks::AsRecorded, |trace, warnings| Ok((table.open(trace, wanted)?, warnings)))
             }
             SqlTable::Computed(table) => {
                 let rows = session.table(table, &Parameters::default())?;
-                Ok((Box::new(Stored::new(&rows.columns, rows.cells)), rows.notes))
+                Ok((Box::new(Stored::new(&rows.columns, wanted, rows.cells)), rows.notes))
             }
-        }
-    }
-}
-
-enum Values {
-    Integers(Vec<Option<i64>>),
-    Reals(Vec<Option<f64>>),
-    /// Places in [`Stored::texts`].
-    Texts(Vec<Option<u32>>),
-}
-
-pub(crate) struct Stored {
-    count: usize,
-    columns: Vec<Values>,
-    texts: Vec<Arc<str>>,
-}
-
-impl Stored {
-    pub fn new(columns: &[Column], rows: impl Iterator<Item = Vec<Value>>) -> Self {
-        let empty = |column: &Column| match column.unit.stored_as() {
-            Type::Boolean | Type::Integer => Values::Integers(Vec::new()),
-            Type::Real => Values::Reals(Vec::new()),
-            Type::Text | Type::Json => Values::Texts(Vec::new()),
-        };
-        let (mut count, mut columns) = (0, Vec::from_iter(columns.iter().map(empty)));
-        let (mut texts, mut places) = (Vec::new(), FxHashMap::<Arc<str>, u32>::default());
-        let mut place = |text: &str| {
-            places.get(text).copied().unwrap_or_else(|| {
-                let (text, place) = (Arc::<str>::from(text), texts.len() as u32);
-                texts.push(text.clone());
-                places.insert(text, place);
-                place
-            })
-        };
-        for row in rows {
-            count += 1;
-            for (values, cell) in columns.iter_mut().zip(row) {
-                match values {
-                    Values::Integers(values) => values.push(integer(&cell)),
-                    Values::Reals(values) => values.push(cell.as_f64()),
-                    Values::Texts(values) => values.push(match cell {
-                        Value::Null => None,
-                        Value::String(text) => Some(place(&text)),
-                        other => Some(place(&other.to_string())),
-                    }),
-                }
-            }
-        }
-        Stored { count, columns, texts }
-    }
-}
-
-/// Neither SQLite nor Spark has unsigned integers, so the rare id above 2^63 shows as negative.
-fn integer(cell: &Value) -> Option<i64> {
-    cell.as_i64().or(cell.as_u64().map(u64::cast_signed)).or(cell.as_bool().map(i64::from))
-}
-
-impl Relation for Stored {
-    fn indexes(&self) -> usize {
-        self.count
-    }
-
-    fn cell(&self, index: usize, column: usize) -> Option<Cell<'_>> {
-        match &self.columns[column] {
-            Values::Integers(values) => values[index].map(Cell::Integer),
-            Values::Reals(values) => values[index].map(Cell::Real),
-            Values::Texts(places) => places[index].map(|place| Cell::Text(Cow::Borrowed(&self.texts[place as usize]))),
         }
     }
 }

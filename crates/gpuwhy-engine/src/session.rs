@@ -8,9 +8,11 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use gpuwhy_analysis::base::warning::{Warning, WarningKind};
 use gpuwhy_analysis::index::filter::{Filter, check_number};
+use gpuwhy_analysis::index::long_events::{LongEvents, NeedsWhole};
+use gpuwhy_analysis::index::pieces::MOST_HELD_EVENTS;
 use gpuwhy_analysis::kernels::roofline::Roofline;
 use gpuwhy_analysis::model::best_roofline;
 use gpuwhy_analysis::ranks::{Job, is_on_one_clock, put_on_one_clock};
@@ -20,11 +22,10 @@ use gpuwhy_analysis::replay::whatif::{Change, WhatIf, what_if};
 use gpuwhy_analysis::report::{Report, report_with};
 use gpuwhy_analysis::stats::trust;
 use gpuwhy_analysis::steps;
-use gpuwhy_analysis::timeline::long::LongEvents;
 use gpuwhy_trace::format::Text;
 use gpuwhy_trace::{Progress, Trace};
 
-use crate::long_recording::{self, Outcome};
+use crate::long_recording::{self, Outcome, UNREADABLE};
 use crate::note::{self, Answer, Note};
 use crate::per_file::{self, Damage};
 use crate::rows::Rows;
@@ -49,6 +50,9 @@ pub struct Session {
     reading: Mutex<()>,
     as_recorded: OnceLock<Arc<OpenTrace>>,
     aligned: OnceLock<Arc<OpenTrace>>,
+    most_held: usize,
+    long: OnceLock<Arc<LongEvents>>,
+    home: OnceLock<Arc<OpenTrace>>,
     job: OnceLock<Job>,
     report: OnceLock<Arc<Report>>,
 }
@@ -65,6 +69,9 @@ impl Session {
             reading: Mutex::new(()),
             as_recorded: OnceLock::new(),
             aligned: OnceLock::new(),
+            most_held: MOST_HELD_EVENTS,
+            long: OnceLock::new(),
+            home: OnceLock::new(),
             job: OnceLock::new(),
             report: OnceLock::new(),
         }
@@ -78,6 +85,11 @@ impl Session {
     /// Drops the text of source lines and SASS while reading, before any answer can quote it.
     pub fn without_source(self) -> Self {
         Session { keeps_source: false, ..self }
+    }
+
+    /// A recording of more events counts as long.
+    pub fn holding_at_most(self, events: usize) -> Self {
+        Session { most_held: events, ..self }
     }
 
     pub fn has_left_out_source(&self) -> bool {
@@ -141,13 +153,45 @@ impl Session {
 
     /// What goes with every answer about that trace.
     pub fn warnings(&self, clocks: Clocks) -> Result<Vec<Note>> {
-        let scope = self.trace(clocks)?.scope();
-        let mut warnings = trust::warnings(scope, &trust::trust(scope));
+        self.with_trace(clocks, |_, warnings| Ok(warnings))
+    }
+
+    /// What stands for the events of [`Self::long_events`], if those have been read and their pieces have all work.
+    fn home(&self) -> Result<Option<&Arc<OpenTrace>>> {
+        let Some(long) = self.long.get().filter(|long| !long.has_early_untimed) else { return Ok(None) };
+        if self.home.get().is_none() {
+            _ = self.home.set(OpenTrace::home(long).context(UNREADABLE)?.into());
+        }
+        Ok(self.home.get())
+    }
+
+    /// Answers from a long run's pieces, or else from the whole trace. `answer` also gets the warnings.
+    pub fn with_trace<'s, T>(
+        &'s self,
+        clocks: Clocks,
+        answer: impl Fn(&'s Arc<OpenTrace>, Vec<Note>) -> Result<T>,
+    ) -> Result<T> {
+        match self.home()?.map(|home| answer(home, self.warnings_of(home, Clocks::AsRecorded))) {
+            Some(Err(error)) if error.is::<NeedsWhole>() => {}
+            Some(found) => return found,
+            None => {}
+        }
+        let trace = self.trace(clocks)?;
+        answer(trace, self.warnings_of(trace, clocks))
+    }
+
+    /// The rows of a long run's table are read as they are asked for. So whoever has shown some asks this afterwards.
+    pub fn check_pieces(&self) -> Result<()> {
+        self.long.get().and_then(|long| long.failure()).map_or(Ok(()), |error| Err(anyhow!("{UNREADABLE}: {error}")))
+    }
+
+    fn warnings_of(&self, trace: &OpenTrace, clocks: Clocks) -> Vec<Note> {
+        let mut warnings = trust::warnings(trace.scope(), &trust::trust(trace.scope()));
         if clocks == Clocks::Aligned && self.aligned.get().is_none() {
             let message = "the ranks' clocks differ, and aligning them needs a second reading; give a file, not a pipe";
             warnings.push(WarningKind::ClocksDiffer.with(message));
         }
-        Ok(warnings.into_iter().map(Note::from).collect())
+        warnings.into_iter().map(Note::from).collect()
     }
 
     pub fn job(&self) -> Result<&Job> {
@@ -155,13 +199,15 @@ impl Session {
             return Ok(job);
         }
         let in_memory = if self.is_pipe() { Some(self.trace(Clocks::AsRecorded)?) } else { self.as_recorded.get() };
+        let of_trace = |trace: &OpenTrace| {
+            let mut job = trace.job()?;
+            job.warnings.extend(Damage::of(&trace.diagnostics).warnings());
+            anyhow::Ok(job)
+        };
         // A straggler's saving needs the ranks side by side.
         let job = match in_memory.filter(|trace| self.is_pipe() || is_on_one_clock(trace)) {
-            Some(trace) => {
-                let mut job = trace.job()?;
-                job.warnings.extend(Damage::of(&trace.diagnostics).warnings());
-                job
-            }
+            Some(trace) => of_trace(trace)?,
+            None if self.long.get().is_some() => self.with_trace(Clocks::AsRecorded, |trace, _| of_trace(trace))?,
             None => per_file::job(&self.paths, &self.filter, &self.progress)?,
         };
         Ok(self.job.get_or_init(|| job))
@@ -184,7 +230,7 @@ impl Session {
         table.check(parameters)?;
         match table.source {
             Source::Trace(clocks, rows) => {
-                Ok(rows(self.trace(clocks)?.scope(), parameters)?.noting(self.warnings(clocks)?))
+                self.with_trace(clocks, |trace, warnings| Ok(rows(trace.scope(), parameters)?.noting(warnings)))
             }
             Source::Job(rows) => {
                 let job = self.job()?;
@@ -199,21 +245,27 @@ impl Session {
         Answer { value, filters: self.filter.clone(), notes: notes.into_iter().collect() }
     }
 
+    pub fn holds_all_events(&self) -> bool {
+        self.as_recorded.get().or(self.aligned.get()).is_some()
+    }
+
     /// `None` for a run that is held whole. What was read of that is kept.
-    fn if_long<T>(&self, read: fn(&[PathBuf], &Progress) -> Result<Outcome<T>>) -> Result<Option<T>> {
-        let is_read = self.as_recorded.get().or(self.aligned.get()).is_some();
-        if is_read || self.is_pipe() || self.filter != Filter::default() {
+    fn if_long<T>(&self, read: fn(&[PathBuf], usize, &Progress) -> Result<Outcome<T>>) -> Result<Option<T>> {
+        if self.holds_all_events() || self.is_pipe() || self.filter != Filter::default() {
             return Ok(None);
         }
-        match read(&self.paths, &self.progress)? {
+        match read(&self.paths, self.most_held, &self.progress)? {
             Outcome::Long(answer) => Ok(Some(answer)),
             Outcome::Whole(trace) => self.trace_or(Clocks::Aligned, Some(*trace)).map(|_| None),
         }
     }
 
-    /// `None` for a run whose timeline is made from [`Self::trace`].
-    pub fn long_events(&self) -> Result<Option<LongEvents>> {
-        self.if_long(long_recording::read_for_timeline)
+    /// `None` for a run whose timeline is made from [`Self::trace`]. Tables and SQL then use these events too.
+    pub fn long_events(&self) -> Result<Option<&LongEvents>> {
+        if let Some(long) = self.long.get() {
+            return Ok(Some(long));
+        }
+        Ok(self.if_long(long_recording::read_for_timeline)?.map(|long| &**self.long.get_or_init(|| long.into())))
     }
 
     fn make_report(&self) -> Result<Report> {

@@ -19,7 +19,7 @@ pub mod symbols;
 mod table;
 mod watched;
 
-pub use build::{LongBuilder, LongTrace, Opened, PackedEvents, TraceBuilder, first_time};
+pub use build::{LongBuilder, LongTrace, Opened, Packed, PackedEvents, TraceBuilder, first_time};
 pub use each_file::open_each_file;
 pub use errors::ErrorLocation;
 pub use gpuwhy_capture::protocol::watch;

@@ -17,10 +17,11 @@ use crate::base::labels::work_name;
 use crate::base::thresholds::ranks::{BYSTANDER_PARTS, NOTABLE_IDLE_NS};
 use crate::base::warning::{Warning, WarningKind};
 use crate::gpu_metrics::condition::Condition;
-use crate::index::busy::busy_causes;
+use crate::index::busy::{busy_causes, has_collectives};
+use crate::index::long_events::NeedsWhole;
 use crate::index::open_spans;
 use crate::index::scope::Scope;
-use crate::steps::find_steps;
+use crate::steps::{find_all_steps, find_steps};
 
 /// Of kernels and of ranges, this many with the most time are kept.
 const NAMES_KEPT: usize = 256;
@@ -43,6 +44,12 @@ struct Tally<'a> {
     compute: Intervals,
     communication: Intervals,
     all: Intervals,
+    /// The times before `settled_ns`, whose work a long run has dropped from those three.
+    whole_times: Times,
+    steady_times: Times,
+    step_times: Vec<Times>,
+    first_ns: Option<i64>,
+    settled_ns: Option<i64>,
     kernel_count: u32,
     kernels: FxHashMap<Text, (u32, i64)>,
     idle_in_ranges: FxHashMap<Text, (u32, i64)>,
@@ -69,20 +76,43 @@ impl Tally<'_> {
         self.steady.as_ref().is_none_or(|steady| steady.contains(time_ns))
     }
 
-    fn add_times(&self, times: &mut Times, (start_ns, end_ns): (i64, i64)) {
-        times.elapsed_ns += end_ns - start_ns;
-        times.compute_ns += self.compute.overlap_ns(start_ns, end_ns);
-        for (start_ns, end_ns) in self.communication.clip(start_ns, end_ns) {
-            times.communication_ns += end_ns - start_ns;
-            times.overlap_ns += self.compute.overlap_ns(start_ns, end_ns);
-        }
-        times.idle_ns += end_ns - start_ns - self.all.overlap_ns(start_ns, end_ns);
+    fn added(&self, times: Times, windows: impl Iterator<Item = (i64, i64)>) -> Times {
+        windows.fold(times, |mut times, (start_ns, end_ns)| {
+            times.elapsed_ns += end_ns - start_ns;
+            times.compute_ns += self.compute.overlap_ns(start_ns, end_ns);
+            for (start_ns, end_ns) in self.communication.clip(start_ns, end_ns) {
+                times.communication_ns += end_ns - start_ns;
+                times.overlap_ns += self.compute.overlap_ns(start_ns, end_ns);
+            }
+            times.idle_ns += end_ns - start_ns - self.all.overlap_ns(start_ns, end_ns);
+            times
+        })
     }
 
-    fn times(&self, windows: &[(i64, i64)]) -> Times {
-        let mut times = Times::default();
-        windows.iter().for_each(|&window| self.add_times(&mut times, window));
-        times
+    /// Adds up the recorded times until then. No work that is yet to come may start earlier.
+    fn settle(&mut self, process: &Process, until_ns: i64) {
+        let from_ns = self.settled_ns.replace(until_ns).unwrap_or(i64::MIN);
+        let recorded = Intervals::one(from_ns, until_ns).without(&process.pauses.iter().copied().collect());
+        if let Some((first_ns, last_ns)) = self.all.bounds() {
+            let first_ns = *self.first_ns.get_or_insert(first_ns);
+            self.whole_times = self.added(self.whole_times, recorded.clip(first_ns, last_ns));
+        }
+        let steady = self.steady.as_ref().map(|steady| recorded.intersection(steady));
+        self.steady_times =
+            steady.map_or(self.whole_times, |steady| self.added(self.steady_times, steady.as_slice().iter().copied()));
+        for (at, Step { start_ns, times, .. }) in self.steps.iter().enumerate() {
+            self.step_times[at] =
+                self.added(self.step_times[at], recorded.clip(*start_ns, start_ns + times.elapsed_ns));
+        }
+    }
+
+    /// Keeps only the GPU's latest busy stretch.
+    fn drop_earlier_work(&mut self, process: &Process) {
+        let Some(&(latest_ns, _)) = self.all.as_slice().last() else { return };
+        self.settle(process, latest_ns);
+        for work in [&mut self.all, &mut self.compute, &mut self.communication] {
+            *work = Intervals::one(latest_ns, i64::MAX).intersection(work);
+        }
     }
 }
 
@@ -97,6 +127,19 @@ impl Members {
     }
 
     pub fn add(&mut self, scope: &Scope) {
+        self.add_with_steps(scope, if self.skips_steps { Vec::new() } else { find_steps(scope) });
+    }
+
+    /// As [`Self::add`], in all of a run's pieces.
+    pub fn add_all(&mut self, scope: &Scope) -> Result<(), NeedsWhole> {
+        let on_host = || scope.trace.span_details.iter().any(|it| is_host_collective(scope.trace, it));
+        if scope.long.is_some() && (has_collectives(scope) || on_host()) {
+            return Err(NeedsWhole);
+        }
+        find_all_steps(scope).map(|steps| self.add_with_steps(scope, steps))
+    }
+
+    fn add_with_steps(&mut self, scope: &Scope, steps: Vec<crate::steps::Step>) {
         let (trace, causes) = (scope.trace, busy_causes(scope));
         self.dumps.add(trace);
         let mut places: BTreeMap<(Id<Process>, u32), usize> = BTreeMap::new();
@@ -108,38 +151,18 @@ impl Members {
         let mut tallies: Vec<Tally> = places.iter().map(|_| Tally::default()).collect();
         let of_process = |process| places.range((process, 0)..=(process, u32::MAX)).map(|(_, &tally)| tally);
 
-        let steps = if self.skips_steps { Vec::new() } else { find_steps(scope) };
         for steps in steps.chunk_by(|a, b| a.process == b.process) {
             for tally in steps[0].process.into_iter().flat_map(of_process) {
                 take_steps(&mut tallies[tally], steps);
             }
         }
 
-        let ((from_ns, to_ns), mut gaps) = (scope.bounds_ns(), Vec::new());
-        for (id, work) in scope.work_with_ids() {
-            let (index, detail) = (of_stream[work.stream.index()], &trace.details[work.detail]);
-            let (tally, start_ns, end_ns) = (&mut tallies[index], work.start_ns.max(from_ns), work.end_ns().min(to_ns));
-            let idle_since_ns =
-                tally.all.bounds().map(|bounds| bounds.1).filter(|since| start_ns - since >= NOTABLE_IDLE_NS);
-            if let Some((since_ns, launch)) = idle_since_ns.zip(work.call).filter(|(since, _)| tally.is_steady(*since))
-            {
-                gaps.push(Gap { tally: index, start_ns: since_ns, end_ns: start_ns, launch });
+        scope.each_piece(|piece| {
+            self.add_work(piece, &causes, &of_stream, &mut tallies);
+            for (&(process, _), &tally) in places.iter().filter(|_| scope.long.is_some()) {
+                tallies[tally].drop_earlier_work(&trace.processes[process]);
             }
-            tally.all.push(start_ns, end_ns);
-            if causes[work.detail.index()] == Cause::Collective {
-                tally.communication.push(start_ns, end_ns);
-                tally.collectives.push((id, tally.kernel_count));
-            } else if matches!(detail.kind, WorkKind::Kernel | WorkKind::Graph) {
-                tally.compute.push(start_ns, end_ns);
-                tally.kernel_count += 1;
-                if !self.skips_steps && tally.is_steady(start_ns) {
-                    count(tally.kernels.entry(detail.name).or_default(), work.duration_ns);
-                }
-            }
-        }
-        if !self.skips_steps {
-            name_gaps(trace, gaps, &mut tallies);
-        }
+        });
         for work in scope.untimed().filter(|work| work.fate == Fate::Unfinished) {
             tallies[of_stream[work.stream.index()]].unfinished.push(work);
         }
@@ -198,18 +221,45 @@ impl Members {
         self.list[first..].chunk_by_mut(|a, b| a.process == b.process).for_each(mark_bystanders);
     }
 
+    fn add_work(&self, scope: &Scope, causes: &[Cause], of_stream: &[usize], tallies: &mut [Tally]) {
+        let (trace, (from_ns, to_ns), mut gaps) = (scope.trace, scope.bounds_ns(), Vec::new());
+        for (id, work) in scope.work_with_ids().filter(|(_, work)| scope.share.contains(&work.start_ns)) {
+            let (index, detail) = (of_stream[work.stream.index()], &trace.details[work.detail]);
+            let (tally, start_ns, end_ns) = (&mut tallies[index], work.start_ns.max(from_ns), work.end_ns().min(to_ns));
+            let idle_since_ns =
+                tally.all.bounds().map(|bounds| bounds.1).filter(|since| start_ns - since >= NOTABLE_IDLE_NS);
+            if let Some((since_ns, launch)) = idle_since_ns.zip(work.call).filter(|(since, _)| tally.is_steady(*since))
+            {
+                gaps.push(Gap { tally: index, start_ns: since_ns, end_ns: start_ns, launch });
+            }
+            tally.all.push(start_ns, end_ns);
+            if causes[work.detail.index()] == Cause::Collective {
+                tally.communication.push(start_ns, end_ns);
+                tally.collectives.push((id, tally.kernel_count));
+            } else if matches!(detail.kind, WorkKind::Kernel | WorkKind::Graph) {
+                tally.compute.push(start_ns, end_ns);
+                tally.kernel_count += 1;
+                if !self.skips_steps && tally.is_steady(start_ns) {
+                    count(tally.kernels.entry(detail.name).or_default(), work.duration_ns);
+                }
+            }
+        }
+        if !self.skips_steps {
+            name_gaps(trace, gaps, tallies);
+        }
+    }
+
     fn member(&mut self, scope: &Scope, (process, number): (&Process, u32), mut tally: Tally) -> Member {
         let (trace, device) = (scope.trace, process.devices[&number]);
-        let span = tally.all.bounds().unwrap_or_default();
-        let steady = tally.steady.take().unwrap_or_else(|| Intervals::one(span.0, span.1));
-        let mut steps = std::mem::take(&mut tally.steps);
-        let paused: Intervals = process.pauses.iter().copied().collect();
-        let recorded_times = |stretches: &Intervals| tally.times(stretches.without(&paused).as_slice());
-        for step in &mut steps {
-            let end_ns = step.start_ns + step.times.elapsed_ns;
-            step.times = recorded_times(&Intervals::one(step.start_ns, end_ns));
-            step.start_ns = end_ns - step.times.elapsed_ns;
-        }
+        tally.settle(process, i64::MAX);
+        let span = tally.first_ns.zip(tally.all.bounds()).map(|(first_ns, (_, last_ns))| (first_ns, last_ns));
+        let steady_ns = tally.steady.as_ref().and_then(Intervals::bounds).or(span).unwrap_or_default();
+        let recorded = |(step, times): (Step, Times)| Step {
+            start_ns: step.start_ns + step.times.elapsed_ns - times.elapsed_ns,
+            times,
+            ..step
+        };
+        let steps = tally.steps.into_iter().zip(tally.step_times).map(recorded).collect();
         let communicators = process.properties.keys().filter_map(|key| key.strip_prefix(keys::nccl::COMMUNICATOR));
         let mut shared = |name: &str| {
             self.names.get(name).cloned().unwrap_or_else(|| {
@@ -227,8 +277,8 @@ impl Members {
             gpu_name: trace.devices[device].property(keys::device::NAME).map(str::to_owned),
             world_size: process.property(keys::WORLD_SIZE).and_then(|size| size.parse().ok()),
             origin_ns: trace.origin_ns,
-            whole: recorded_times(&Intervals::one(span.0, span.1)),
-            steady: recorded_times(&steady),
+            whole: tally.whole_times,
+            steady: tally.steady_times,
             steps,
             communicators: communicators.map(str::to_owned).collect(),
             short_names: kernels
@@ -237,7 +287,7 @@ impl Members {
                 .collect(),
             kernels,
             idle_in_ranges: longest(trace, &tally.idle_in_ranges, &mut |name| name.into()),
-            condition: Condition::of(scope, device, steady.bounds().unwrap_or(span)),
+            condition: Condition::of(scope, device, steady_ns),
             ..Member::default()
         }
     }
@@ -261,6 +311,7 @@ fn take_steps(tally: &mut Tally, steps: &[crate::steps::Step]) {
         }
         let times = Times { elapsed_ns: end_ns - start_ns, ..Times::default() };
         tally.steps.push(Step { is_warm_up: step.warm_up, kind: step.kind, start_ns, times });
+        tally.step_times.push(Times::default());
     }
 }
 
@@ -368,7 +419,7 @@ fn collectives<'a>(
     let (mut done, mut until_ns) = (Times::default(), all.first().map_or(0, |first| first.start_ns));
     for collective in all.iter_mut().filter(|collective| collective.is_finished) {
         let since = tally.steady.as_ref().unwrap_or(&everything).clip(until_ns, collective.start_ns);
-        since.for_each(|window| tally.add_times(&mut done, window));
+        done = tally.added(done, since);
         (collective.before, until_ns) = (done, collective.start_ns);
     }
     all

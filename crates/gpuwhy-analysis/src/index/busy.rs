@@ -16,3 +16,8 @@ pub fn busy_causes(scope: &Scope) -> Vec<Cause> {
     };
     trace.details.iter().map(cause).collect()
 }
+
+/// They are matched from the first on, which no piece of a run can do.
+pub(crate) fn has_collectives(scope: &Scope) -> bool {
+    busy_causes(scope).contains(&Cause::Collective)
+}

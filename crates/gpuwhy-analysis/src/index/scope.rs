@@ -9,6 +9,7 @@ use gpuwhy_trace::{Call, Id, Process, Span, SpanDetail, Stream, Trace, Untimed, 
 
 use super::cache::Indexes;
 use super::filter::{Filter, FilterError, check_number};
+use super::long_events::LongEvents;
 use super::operators;
 use super::range_instances::{self, Instance};
 use crate::base::intervals::Intervals;
@@ -38,6 +39,8 @@ pub struct Scope<'a> {
     in_range: Option<InRange>,
     /// Totals count only the events that start in it. The pieces of a run overlap, and their shares do not.
     pub share: Range<i64>,
+    /// Set where `trace` is only the [home](LongEvents::home) of a long run. [`Self::each_piece`] has all events.
+    pub long: Option<Arc<LongEvents>>,
     /// Shared with every scope that is made from this one.
     pub indexes: Arc<Indexes<'a>>,
 }
@@ -45,6 +48,32 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn whole(trace: &'a Trace) -> Self {
         Self::without_range(trace, Filter::default())
+    }
+
+    pub fn of_piece(trace: &'a Trace, share: Range<i64>) -> Self {
+        Scope { share, ..Self::whole(trace) }
+    }
+
+    /// Visits a long run's pieces in order, and any other as one piece. The ids of names, details and frames are the
+    /// same in all.
+    pub fn each_piece(&self, mut visit: impl FnMut(&Scope) + Send) {
+        match &self.long {
+            Some(long) => long.visit(long.pieces().shares.iter(), visit),
+            None => visit(self),
+        }
+    }
+
+    /// The work of all pieces, selected or not. That is faster than to visit them, but tells no launches.
+    pub fn unfiltered_work(&self) -> impl Iterator<Item = Work> + Clone {
+        let (held, packed) = (self.trace.work.as_slice(), self.long.as_ref().map(|long| &long.packed.work));
+        let count = packed.map_or(held.len(), |packed| packed.count());
+        (0..count).map(move |at| packed.map_or_else(|| held[at], |packed| packed.get(at)))
+    }
+
+    /// Of that, what totals count.
+    pub fn counted_work(&self) -> impl Iterator<Item = Work> {
+        let begun = self.unfiltered_work().take_while(|work| work.start_ns < self.to_ns);
+        begun.filter(|work| self.has_work(work) && self.share.contains(&work.start_ns))
     }
 
     fn without_range(trace: &'a Trace, filter: Filter) -> Self {
@@ -63,6 +92,7 @@ impl<'a> Scope<'a> {
             streams,
             in_range: None,
             share: i64::MIN..i64::MAX,
+            long: None,
             indexes: Arc::new(Indexes::new(trace)),
         }
     }
@@ -231,6 +261,10 @@ impl<'a> Scope<'a> {
 
     pub fn calls(&self) -> impl Iterator<Item = (Id<Call>, &'a Call)> {
         self.trace.calls.with_ids().filter(|(id, _)| self.has_call(*id))
+    }
+
+    pub fn calls_of_share(&self) -> impl Iterator<Item = (Id<Call>, &'a Call)> {
+        self.calls().filter(|(_, call)| self.share.contains(&call.start_ns))
     }
 
     /// With `--range`, a span has to lie inside it.

@@ -81,10 +81,10 @@ pub fn memory<'a>(scope: &Scope<'a>, interval_ns: Option<i64>) -> Result<Memory<
     let fullest = fullest(scope, &histories).map(|history| history.heap);
     for history in &histories {
         let (Some((at, peak_bytes)), selected) = (history.peak(scope), history.selected(scope)) else { continue };
-        let Some(window) = history.heap.process.and_then(|process| scope.host_window(process)) else { continue };
+        let Some(window) = window_ns(scope, history) else { continue };
         let events = &history.events[selected.start as usize..selected.end as usize];
         let counted = || events.iter().filter(|event| !event.failed && scope.has_moment(event.process, event.time_ns));
-        memory.timeline.extend(intervals(history, (events[0].time_ns.max(window.0), window.1), interval_ns)?);
+        memory.timeline.extend(intervals(history, window, interval_ns)?);
         memory.heaps.push(HeapRow {
             heap: history.heap,
             peak_bytes,
@@ -105,6 +105,18 @@ pub fn memory<'a>(scope: &Scope<'a>, interval_ns: Option<i64>) -> Result<Memory<
     memory.largest.sort_by_key(|row| (std::cmp::Reverse(row.bytes), row.start_ns, row.heap));
     memory.never_freed.sort_by_key(|row| (std::cmp::Reverse(row.total_bytes), row.start_ns, row.heap));
     Ok(memory)
+}
+
+/// The timeline alone. It needs only the levels, which the envelope of a long run's tensors has.
+pub fn levels(scope: &Scope, interval_ns: Option<i64>) -> Result<Vec<IntervalRow>, TooManyIntervals> {
+    let of_heap = |history: &History| Some(intervals(history, window_ns(scope, history)?, interval_ns));
+    Ok(histories(scope).iter().filter_map(of_heap).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// From its first selected event, or the scope's start, to the scope's end.
+fn window_ns(scope: &Scope, history: &History) -> Option<(i64, i64)> {
+    let (_, (from_ns, to_ns)) = history.peak(scope).zip(scope.host_window(history.heap.process?))?;
+    Some((history.events[history.selected(scope).start as usize].time_ns.max(from_ns), to_ns))
 }
 
 fn intervals(

@@ -1,11 +1,11 @@
 //! The model of a run that is seen a piece at a time. Like operations are kept as one, so it stays small.
 
-use gpuwhy_trace::Work;
 use gpuwhy_trace::format::Text;
 use rustc_hash::FxHashMap;
 
 use super::{Model, Operation, Signature};
 use crate::base::peaks::Peaks;
+use crate::index::long_events::NeedsWhole;
 use crate::index::operators::{Module, Operators, Phase};
 use crate::index::scope::Scope;
 
@@ -13,7 +13,7 @@ use crate::index::scope::Scope;
 type Key = (usize, Option<Module>, Phase, Option<usize>, bool);
 
 /// Its names and modules are those of one excerpt of the run, its home.
-pub struct Folded<'a> {
+struct Folded<'a> {
     model: Model<'a>,
     home: &'a Scope<'a>,
     modules: FxHashMap<Vec<&'a str>, Module>,
@@ -26,8 +26,20 @@ fn path<'a>(operators: Operators<'_, 'a>, module: Module) -> Vec<&'a str> {
     operators.with_callers(Some(module)).map(|it| operators.instance(it)).collect()
 }
 
+impl<'a> Model<'a> {
+    /// Of all the selected work. That of a long run does not know which work an operation has.
+    pub fn of_all(scope: &'a Scope<'a>) -> Result<Self, NeedsWhole> {
+        if scope.long.is_none() {
+            return Ok(Model::of(scope, scope.work()));
+        }
+        let (mut folded, mut fits) = (Folded::new(scope), true);
+        scope.each_piece(|piece| fits = fits && folded.add(piece).is_some());
+        fits.then_some(folded.model).ok_or(NeedsWhole)
+    }
+}
+
 impl<'a> Folded<'a> {
-    pub fn new(home: &'a Scope<'a>) -> Self {
+    fn new(home: &'a Scope<'a>) -> Self {
         let operators = home.indexes.operators();
         let modules = operators.modules().map(|module| (path(operators, module), module)).collect();
         Folded {
@@ -61,8 +73,8 @@ impl<'a> Folded<'a> {
         Some(*self.signatures.entry(description).or_insert(self.model.signatures.len() - 1))
     }
 
-    /// Adds the operations whose first work `is_own`. `None` if the home lacks one's module.
-    pub fn add(&mut self, piece: &Scope, is_own: impl Fn(&Work) -> bool) -> Option<()> {
+    /// Adds the operations whose first work is in the piece's share. `None` if the home lacks one's module.
+    fn add(&mut self, piece: &Scope) -> Option<()> {
         let model = Model::of(piece, piece.work());
         let mut signatures = vec![None; model.signatures.len()];
         let operators = piece.indexes.operators();
@@ -75,7 +87,7 @@ impl<'a> Folded<'a> {
                 continue;
             };
             next += 1;
-            if !is_own(work) {
+            if !piece.share.contains(&work.start_ns) {
                 continue;
             }
             let module = operation.module.map_or(Some(None), |it| modules[&it].map(Some))?;
@@ -93,10 +105,5 @@ impl<'a> Folded<'a> {
                 (all[place].count + 1, all[place].gpu_ns.saturating_add(operation.gpu_ns));
         }
         Some(())
-    }
-
-    /// It does not know which work an operation has.
-    pub fn finish(self) -> Model<'a> {
-        self.model
     }
 }

@@ -4,7 +4,7 @@
 
 mod arguments;
 pub mod cost;
-pub mod folded;
+mod folded;
 mod matrix;
 pub mod modules;
 pub mod operators;

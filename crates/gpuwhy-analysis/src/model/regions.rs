@@ -3,7 +3,8 @@
 //! Where torch.compile cannot trace a line, it ends the graph, runs that line eagerly, and compiles the rest of the
 //! function as another region, which the first one calls.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuwhy_trace::format::SpanKind;
 use gpuwhy_trace::{Call, Id, Span, SpanDetail, Stack, Trace, Work};
@@ -49,8 +50,8 @@ pub struct Membership<'a> {
 }
 
 #[derive(Debug, Default)]
-pub struct RegionRow<'a> {
-    pub region: &'a str,
+pub struct RegionRow {
+    pub region: String,
     pub source: Option<String>,
     pub total_ns: i64,
     pub time_percent: f64,
@@ -81,6 +82,73 @@ fn is_region(trace: &Trace, detail: &SpanDetail) -> bool {
 fn resumed(at: Location<'_>) -> Option<(u32, &str)> {
     let (function, line) = at.function?.split_once(RESUMED)?.1.rsplit_once("_at_")?;
     Some((line.parse().ok()?, function))
+}
+
+/// A compiled function, and the line of the graph break after which it was resumed.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Line {
+    source: String,
+    graph_break: Option<String>,
+}
+
+impl Line {
+    fn of(at: Location) -> Line {
+        Line {
+            source: Location { line: None, function: resumed(at).map(|it| it.1).or(at.function), ..at }.to_string(),
+            graph_break: resumed(at).map(|(line, _)| Location { line: Some(line), ..at }.to_string()),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Sum {
+    row: RegionRow,
+    lines_ns: BTreeMap<Line, i64>,
+    /// By operator.
+    eager_ns: BTreeMap<String, i64>,
+}
+
+/// By region. They own their names, since a run's pieces come and go.
+#[derive(Default)]
+struct Sums(BTreeMap<String, Sum>);
+
+fn add<K: Ord>(times_ns: &mut BTreeMap<K, i64>, key: K, time_ns: i64) {
+    let sum_ns = times_ns.entry(key).or_default();
+    *sum_ns = sum_ns.saturating_add(time_ns);
+}
+
+fn longest_first<K>(times_ns: BTreeMap<K, i64>) -> impl Iterator<Item = K> {
+    let mut all = Vec::from_iter(times_ns);
+    all.sort_by_key(|&(_, time_ns)| Reverse(time_ns));
+    all.into_iter().map(|(key, _)| key)
+}
+
+impl Sums {
+    fn rows(self) -> Vec<RegionRow> {
+        let all_ns = total_ns(self.0.values().map(|sum| sum.row.total_ns));
+        let mut rows = Vec::from_iter(self.0.into_iter().map(|(region, Sum { row, lines_ns, eager_ns })| {
+            let (source, graph_break) = longest_first(lines_ns).next().map(|it| (it.source, it.graph_break)).unzip();
+            let (graph_break, named) = (graph_break.flatten(), longest_first(eager_ns).take(OPERATORS_NAMED));
+            RegionRow {
+                region,
+                source,
+                time_percent: percent(row.total_ns, all_ns).unwrap_or(0.0),
+                eager_operators: named.reduce(|list, next| list + ", " + &next),
+                follows_graph_break: row.follows_graph_break || graph_break.is_some(),
+                graph_break,
+                ..row
+            }
+        }));
+        rows.sort_by_key(|row| Reverse(row.total_ns));
+        if rows.iter().all(|row| row.region == NOT_COMPILED) { Vec::new() } else { rows }
+    }
+}
+
+/// Longest first. Empty if no work is in a region.
+pub fn regions(scope: &Scope) -> Vec<RegionRow> {
+    let mut sums = Sums::default();
+    scope.each_piece(|piece| Regions::new(piece).add_to(&mut sums, piece.work_of_share()));
+    sums.rows()
 }
 
 impl<'s, 'a> Regions<'s, 'a> {
@@ -142,16 +210,14 @@ impl<'s, 'a> Regions<'s, 'a> {
         Some(Membership { region, is_eager, is_nested: regions.next().is_some() })
     }
 
-    /// Longest first. Empty if no work is in a region.
-    pub fn rows(&self, work: impl Iterator<Item = &'a Work>) -> Vec<RegionRow<'a>> {
+    fn add_to(&self, sums: &mut Sums, work: impl Iterator<Item = &'a Work>) {
         let operators = self.scope.indexes.operators();
         let mut groups: FxHashMap<&str, (RegionRow, Tally, FxHashMap<&str, i64>)> = FxHashMap::default();
         for work in work {
             let outside = Membership { region: NOT_COMPILED, is_eager: true, is_nested: false };
             let Membership { region, is_eager, is_nested } = self.of(work).unwrap_or(outside);
             let (row, lines, eager) = groups.entry(region).or_default();
-            (row.region, row.count, row.total_ns) =
-                (region, row.count + 1, row.total_ns.saturating_add(work.duration_ns));
+            (row.count, row.total_ns) = (row.count + 1, row.total_ns.saturating_add(work.duration_ns));
             row.follows_graph_break |= is_nested;
             if is_eager {
                 row.eager_ns = row.eager_ns.saturating_add(work.duration_ns);
@@ -161,31 +227,21 @@ impl<'s, 'a> Regions<'s, 'a> {
                 lines.add(Source { at, via: None }, work.duration_ns.max(1));
             }
         }
-        let all_ns = total_ns(groups.values().map(|(row, ..)| row.total_ns));
-        let mut rows = Vec::from_iter(groups.into_values().map(|(row, lines, eager)| {
-            let at = lines.ranked().first().map(|(source, _)| source.at);
-            let mut eager = Vec::from_iter(eager.into_iter().map(|(operator, all_ns)| (-all_ns, operator)));
-            eager.sort_unstable();
-            let named = Vec::from_iter(eager.iter().take(OPERATORS_NAMED).map(|(_, operator)| *operator));
-            let graph_break = at.zip(at.and_then(resumed)).map(|(at, (line, _))| Location { line: Some(line), ..at });
-            RegionRow {
-                source: at.map(|at| {
-                    Location { line: None, function: resumed(at).map(|it| it.1).or(at.function), ..at }.to_string()
-                }),
-                time_percent: percent(row.total_ns, all_ns).unwrap_or(0.0),
-                eager_operators: (!named.is_empty()).then(|| named.join(", ")),
-                follows_graph_break: row.follows_graph_break || graph_break.is_some(),
-                graph_break: graph_break.map(|at| at.to_string()),
-                ..row
-            }
-        }));
-        rows.sort_by_key(|row| (-row.total_ns, row.region));
-        if rows.iter().all(|row| row.region == NOT_COMPILED) { Vec::new() } else { rows }
+        for (region, (row, lines, eager)) in groups {
+            let Sum { row: all, lines_ns, eager_ns } = sums.0.entry(region.to_owned()).or_default();
+            (all.count, all.total_ns) = (all.count + row.count, all.total_ns.saturating_add(row.total_ns));
+            all.eager_ns = all.eager_ns.saturating_add(row.eager_ns);
+            all.follows_graph_break |= row.follows_graph_break;
+            lines.ranked().into_iter().for_each(|(source, time_ns)| add(lines_ns, Line::of(source.at), time_ns));
+            eager.into_iter().for_each(|(operator, time_ns)| add(eager_ns, operator.to_owned(), time_ns));
+        }
     }
 
     /// `None` unless some of the work is in a function of torch.compile.
     pub fn compiled(&self, work: impl Iterator<Item = &'a Work>) -> Option<Compiled> {
-        let rows = self.has_torchs.then(|| self.rows(work)).filter(|rows| !rows.is_empty())?;
+        let mut sums = self.has_torchs.then(Sums::default)?;
+        self.add_to(&mut sums, work);
+        let rows = Some(sums.rows()).filter(|rows| !rows.is_empty())?;
         let regions = || rows.iter().filter(|row| row.region != NOT_COMPILED);
         let share = |of: fn(&RegionRow) -> i64| {
             percent(total_ns(regions().map(of)), total_ns(rows.iter().map(|it| it.total_ns)))

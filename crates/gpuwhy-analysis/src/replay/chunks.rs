@@ -8,9 +8,10 @@ use std::sync::Arc;
 use super::Analysis;
 use crate::base::intervals::Intervals;
 use crate::collectives::Matched;
+use crate::index::pieces::MOST_EVENTS;
 use crate::index::scope::Scope;
 use crate::steps::Step;
-use crate::steps::window::{self, Coverage, MOST_EVENTS, Window};
+use crate::steps::window::{self, Coverage, Window};
 
 pub struct Chunks<'a> {
     scope: &'a Scope<'a>,

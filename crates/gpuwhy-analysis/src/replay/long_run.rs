@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use gpuwhy_trace::{Trace, Work};
+use gpuwhy_trace::{LongTrace, Trace, Work};
 
 use super::idle::IdleRow;
 use super::path::PathRow;
@@ -14,9 +14,12 @@ use super::sample::Sample;
 use super::{Analysis, Cause, ReplayCheck};
 use crate::base::durations::percent;
 use crate::collectives::Matched;
+use crate::index::busy::has_collectives;
+use crate::index::long_events::NeedsWhole;
+use crate::index::pieces::MOST_EVENTS;
 use crate::index::scope::Scope;
-use crate::steps::window::{self, Coverage, MOST_EVENTS, Window};
-use crate::steps::{Step, Steps};
+use crate::steps::window::{self, Coverage, Window};
+use crate::steps::{Step, Steps, pieces};
 
 /// A stretch ends at the first step after this many calls, kernels or copies.
 const STRETCH_EVENTS: usize = MOST_EVENTS / 4;
@@ -45,12 +48,23 @@ impl<'a> LongRun<'a> {
         Some(LongRun { matched: matched.map(Arc::new), ..Self::of_window(scope, whole, after)? })
     }
 
+    /// As [`Self::of`], in all of a run's pieces.
+    pub fn of_all(scope: &'a Scope<'a>) -> Result<Option<Self>, NeedsWhole> {
+        let Some(long) = &scope.long else { return Ok(Self::of(scope)) };
+        if has_collectives(scope) {
+            return Err(NeedsWhole);
+        }
+        Self::of_joined(scope, pieces::join(scope, long)?, &long.long).map(Some).ok_or(NeedsWhole)
+    }
+
+    /// For the steps of a run that is not in memory.
+    pub(crate) fn of_joined(scope: &'a Scope<'a>, whole: Window, long: &LongTrace) -> Option<Self> {
+        // A launch is two events.
+        Self::of_window(scope, whole, |from_ns, launches| long.time_after(from_ns, 2 * launches as isize))
+    }
+
     /// `after` gives the time at which so many more calls, or kernels and copies, have begun.
-    pub(crate) fn of_window(
-        scope: &'a Scope<'a>,
-        whole: Window,
-        after: impl Fn(i64, usize) -> Option<i64>,
-    ) -> Option<Self> {
+    fn of_window(scope: &'a Scope<'a>, whole: Window, after: impl Fn(i64, usize) -> Option<i64>) -> Option<Self> {
         whole.parts.first()?;
         Some(LongRun { scope, cuts: cuts(&whole, after), whole, limits: Mutex::default(), matched: None })
     }
@@ -89,8 +103,19 @@ impl<'a> LongRun<'a> {
 
     fn analyse(&self, stretch: Window) -> Option<Analysis<'a>> {
         let analysis = Analysis::of_window(self.scope, stretch, self.matched.clone())?;
+        Some(self.noting_limits(analysis))
+    }
+
+    fn noting_limits<'e>(&self, analysis: Analysis<'e>) -> Analysis<'e> {
         add_limits(&mut self.limits.lock().unwrap_or_else(PoisonError::into_inner), analysis.limits());
-        Some(analysis)
+        analysis
+    }
+
+    /// Replays the stretch in that place, whether or not its events are in memory.
+    fn visit<T>(&self, (place, stretch): (usize, Window), visit: impl FnOnce(&Analysis) -> T) -> Option<T> {
+        let Some(long) = &self.scope.long else { return self.analyse(stretch).as_ref().map(visit) };
+        let excerpt = long.unless_failed(stretch.excerpt(&long.pieces(), place == 0))?;
+        self.analyse_in(&Scope::whole(&excerpt), stretch).as_ref().map(visit)
     }
 
     /// Those of the stretches that have been replayed.
@@ -100,10 +125,14 @@ impl<'a> LongRun<'a> {
 
     /// The rows of all stretches, and their whole time.
     fn gather<R>(&self, find: impl Fn(&Analysis) -> Vec<R>) -> (Vec<R>, i64) {
-        self.each().fold(Default::default(), |(mut rows, elapsed_ns), analysis| {
-            rows.extend(find(&analysis));
-            (rows, elapsed_ns + analysis.elapsed_ns)
-        })
+        let (mut rows, mut elapsed_ns) = (Vec::new(), 0);
+        for stretch in self.stretches().into_iter().enumerate() {
+            self.visit(stretch, |analysis| {
+                rows.extend(find(analysis));
+                elapsed_ns += analysis.elapsed_ns;
+            });
+        }
+        (rows, elapsed_ns)
     }
 
     pub fn idle(&self) -> Vec<IdleRow> {
@@ -114,6 +143,7 @@ impl<'a> LongRun<'a> {
         add_up_path(self.gather(|analysis| analysis.critical_path()))
     }
 
+    /// Of a run that is in memory.
     pub fn each(&self) -> impl Iterator<Item = Analysis<'a>> {
         self.stretches().into_iter().filter_map(|stretch| self.analyse(stretch))
     }
@@ -129,12 +159,12 @@ impl<'a> LongRun<'a> {
         mut visit: impl FnMut(&Analysis),
     ) -> Sample<'_> {
         let mut sample = self.sample();
-        for stretch in self.stretches() {
-            if (is_wanted(&stretch) || !sample.absorbs(&stretch))
-                && let Some(analysis) = self.analyse(stretch)
-            {
-                sample.add(&analysis);
-                visit(&analysis);
+        for (place, stretch) in self.stretches().into_iter().enumerate() {
+            if is_wanted(&stretch) || !sample.absorbs(&stretch) {
+                self.visit((place, stretch), |analysis| {
+                    sample.add(analysis);
+                    visit(analysis);
+                });
             }
         }
         sample
@@ -147,7 +177,7 @@ impl<'a> LongRun<'a> {
         let earlier = trace.work.iter().filter(|work| launch_ns(trace, work) < cut_ns);
         let floor_ns = earlier.map(Work::end_ns).max().unwrap_or(i64::MIN);
         stretch.parts.iter_mut().for_each(|part| part.floor_ns = part.floor_ns.max(floor_ns));
-        Analysis::of_window(excerpt, stretch, Matched::of_trace(excerpt).map(Arc::new))
+        Some(self.noting_limits(Analysis::of_window(excerpt, stretch, Matched::of_trace(excerpt).map(Arc::new))?))
     }
 
     /// Every slow step is replayed.

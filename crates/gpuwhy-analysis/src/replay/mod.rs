@@ -18,7 +18,6 @@ mod learn;
 pub mod long_run;
 mod meetings;
 pub mod path;
-pub mod pieces;
 pub(crate) mod sample;
 mod schedule;
 pub mod semaphores;

@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::pieces::{self, Failure};
 use super::{Report, report};
+use crate::index::pieces::{MOST_HELD_EVENTS, PIECE_EVENTS};
 use crate::index::scope::Scope;
 use crate::replay::Cause;
 use crate::replay::long_run::LongRun;
-use crate::replay::pieces::{MOST_HELD_EVENTS, PIECE_EVENTS};
 use crate::replay::whatif::{Change, Target, what_if};
 
 const STEP_NS: i64 = 1_000_000;

@@ -6,7 +6,6 @@
 use std::io;
 use std::ops::Range;
 
-use gpuwhy_trace::format::metrics;
 use gpuwhy_trace::{LongTrace, Progress, Trace};
 
 use super::long_run::{add_diagnosis, add_up};
@@ -15,9 +14,9 @@ use super::{Replayed, Report, Tables, assemble, self_check};
 use crate::collectives::Matched;
 use crate::errors::out_of_memory;
 use crate::index::operators::described_times;
+use crate::index::pieces::{Pieces, has_early_untimed, has_sampled_counters};
 use crate::index::scope::Scope;
 use crate::replay::long_run::LongRun;
-use crate::replay::pieces::Pieces;
 use crate::stats::summary::{self, Summary};
 use crate::steps::Step;
 use crate::steps::pieces::Joined;
@@ -46,14 +45,11 @@ struct Survey {
 impl Survey {
     /// The pieces come last first.
     fn add(&mut self, trace: &Trace, share: Range<i64>, pieces: &Pieces) -> Result<(), Failure> {
-        let reach_ns = pieces.long.time_after(share.end, pieces.margin_events / 2).unwrap_or(share.end);
         let (is_first, is_last) = (share.start == i64::MIN, share.end == i64::MAX);
-        let mut launches = trace.untimed.iter().filter_map(|work| work.call).map(|call| trace.calls[call].start_ns);
-        require(is_last || !launches.any(|launch_ns| share.contains(&launch_ns)), "some of its work has no times")?;
-        let mut scope = Scope::whole(trace);
-        scope.share = share.clone();
+        require(!has_early_untimed(trace, &share), "some of its work has no times")?;
+        let scope = Scope::of_piece(trace, share.clone());
         let (steps, (has_false_times, summary, _)) = rayon::join(
-            || self.steps.add(&scope, reach_ns),
+            || self.steps.add(&scope, pieces),
             || (trace.has_false_times(), summary::totals(&scope), scope.indexes.enclosing_ranges()),
         );
         require(!has_false_times, "some of its times need mending")?;
@@ -70,10 +66,6 @@ impl Survey {
     }
 }
 
-pub(crate) fn has_sampled_counters(trace: &Trace) -> bool {
-    trace.texts.find(metrics::SM_ACTIVE.name).is_some()
-}
-
 pub fn report(long: &LongTrace, piece_events: usize, progress: &Progress) -> Result<Report, Failure> {
     let outline = long.outline();
     require(!has_sampled_counters(outline), "its sampled counters are fitted to all kernels")?;
@@ -87,16 +79,14 @@ pub fn report(long: &LongTrace, piece_events: usize, progress: &Progress) -> Res
     summaries.into_iter().rev().for_each(|later| summary.add_later(later, &idle_windows));
 
     // How the run ended shows in its last events.
-    let last = pieces.shares.last().cloned().unwrap_or(i64::MIN..i64::MAX);
+    let last = pieces.last_share();
     let mut ending = pieces.excerpt([last.clone()])?;
     long.add_tensors(&mut ending, &last)?;
     let scope = Scope::whole(&ending);
     let is_job = (summary.devices > 1 || summary.trust.unfinished > 0) && Matched::of_trace(&scope).is_some();
     require(!is_job, "its collectives are matched from the first on")?;
     let whole = steps.finish(&scope, long.process);
-    // A launch is two events.
-    let run = LongRun::of_window(&scope, whole, |from_ns, launches| long.time_after(from_ns, 2 * launches as isize));
-    let run = run.ok_or(Failure::NeedsWhole("it has no GPU work"))?;
+    let run = LongRun::of_joined(&scope, whole, long).ok_or(Failure::NeedsWhole("it has no GPU work"))?;
     let (errors, warnings) = out_of_memory::find(&scope, run.each_step());
     require(errors.is_empty() && warnings.is_empty(), "its memory is traced to the launches that fill it")?;
 
@@ -107,8 +97,7 @@ pub fn report(long: &LongTrace, piece_events: usize, progress: &Progress) -> Res
         if sample.absorbs(&stretch) {
             continue;
         }
-        let (from_ns, to_ns) = stretch.bounds_ns();
-        let trace = pieces.excerpt(Some(if place == 0 { i64::MIN } else { from_ns }..to_ns))?;
+        let trace = stretch.excerpt(&pieces, place == 0)?;
         if let Some(analysis) = run.analyse_in(&Scope::whole(&trace), stretch) {
             sample.add(&analysis);
             add_diagnosis(&mut found, &analysis);

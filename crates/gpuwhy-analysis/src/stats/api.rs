@@ -4,7 +4,7 @@ use gpuwhy_trace::format::{CallClass, Text};
 use rustc_hash::FxHashMap;
 
 use crate::base::durations::{Durations, total_ns};
-use crate::index::origins::Tally;
+use crate::index::origins::{Origin, Tally};
 use crate::index::scope::Scope;
 
 #[derive(Debug, Default)]
@@ -23,25 +23,39 @@ pub struct ApiRow {
 const SOURCES_NAMED: usize = 3;
 
 #[derive(Default)]
-struct Group<'a> {
-    sources: Tally<'a>,
+struct Group {
+    origins_ns: FxHashMap<Origin, i64>,
     durations_ns: Vec<i64>,
     failed: u64,
     unreturned: u64,
+}
+
+fn longest_sources(scope: &Scope, origins_ns: FxHashMap<Origin, i64>) -> Option<String> {
+    let mut tally = Tally::default();
+    for (origin, sum_ns) in origins_ns {
+        scope.indexes.origins().of_origin(Some(origin)).into_iter().for_each(|source| tally.add(source, sum_ns));
+    }
+    let named = tally.ranked().into_iter().take(SOURCES_NAMED).map(|(source, _)| source.at.to_string());
+    named.reduce(|list, next| list + ", " + &next)
 }
 
 /// Longest total first.
 pub fn api(scope: &Scope) -> Vec<ApiRow> {
     let trace = scope.trace;
     let mut groups: FxHashMap<(Text, CallClass), Group> = FxHashMap::default();
-    for (id, call) in scope.calls() {
-        let detail = &trace.call_details[call.detail];
-        let group = groups.entry((detail.name, detail.class)).or_default();
-        group.durations_ns.push(call.duration_ns);
-        scope.indexes.origins().of_call(id).into_iter().for_each(|source| group.sources.add(source, call.duration_ns));
-        group.failed += u64::from(detail.result != 0);
-        group.unreturned += u64::from(detail.open);
-    }
+    scope.each_piece(|piece| {
+        for (id, call) in piece.calls_of_share() {
+            let detail = &trace.call_details[call.detail];
+            let group = groups.entry((detail.name, detail.class)).or_default();
+            group.durations_ns.push(call.duration_ns);
+            if let Some(origin) = piece.indexes.origins().origin_of_call(id) {
+                let sum_ns = group.origins_ns.entry(origin).or_default();
+                *sum_ns = sum_ns.saturating_add(call.duration_ns);
+            }
+            group.failed += u64::from(detail.result != 0);
+            group.unreturned += u64::from(detail.open);
+        }
+    });
     let all_ns = total_ns(groups.values().flat_map(|group| group.durations_ns.iter().copied()));
     let row = |((name, class), group): ((Text, CallClass), Group)| ApiRow {
         name: trace.texts[name].to_owned(),
@@ -49,13 +63,7 @@ pub fn api(scope: &Scope) -> Vec<ApiRow> {
         durations: Durations::of(group.durations_ns, all_ns),
         failed: group.failed,
         unreturned: group.unreturned,
-        sources: group
-            .sources
-            .ranked()
-            .iter()
-            .take(SOURCES_NAMED)
-            .map(|(source, _)| source.at.to_string())
-            .reduce(|list, next| list + ", " + &next),
+        sources: longest_sources(scope, group.origins_ns),
     };
     let mut rows: Vec<_> = groups.into_iter().map(row).collect();
     rows.sort_by(|a, b| b.durations.total_ns.cmp(&a.durations.total_ns).then_with(|| a.name.cmp(&b.name)));

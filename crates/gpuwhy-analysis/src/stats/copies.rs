@@ -29,11 +29,11 @@ pub struct CopyRow {
 /// Longest total first.
 pub fn copies(scope: &Scope) -> Vec<CopyRow> {
     let mut groups: BTreeMap<_, (ByteTotal, Vec<i64>)> = BTreeMap::new();
-    for work in scope.work_of_share() {
+    for work in scope.counted_work() {
         let detail = &scope.trace.details[work.detail];
         if matches!(detail.kind, WorkKind::Copy | WorkKind::Memset) {
             let (total, durations) = groups.entry((detail.kind, detail.direction, host_memory(detail))).or_default();
-            total.add(work, detail);
+            total.add(&work, detail);
             // The copies of a batch have one time together, so each is given its share.
             durations.push(work.duration_ns / detail.operations() as i64);
         }

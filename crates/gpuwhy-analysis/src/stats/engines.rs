@@ -70,7 +70,7 @@ fn engine(detail: &Detail, queue: Option<QueueKind>) -> (&'static str, &'static 
 pub fn engines(scope: &Scope) -> Vec<EngineRow> {
     let trace = scope.trace;
     let mut groups: BTreeMap<_, (ByteTotal, Intervals)> = BTreeMap::new();
-    for work in scope.work().filter(|work| trace.details[work.detail].kind == WorkKind::Copy) {
+    for work in scope.counted_work().filter(|work| trace.details[work.detail].kind == WorkKind::Copy) {
         let (detail, stream) = (&trace.details[work.detail], &trace.streams[work.stream]);
         let ends = [(detail.source_device, "source"), (detail.destination_device, "destination")];
         let own_end = ends
@@ -82,7 +82,7 @@ pub fn engines(scope: &Scope) -> Vec<EngineRow> {
         let (total, in_flight) = groups
             .entry((place, detail.direction, engine(detail, trace.queues.kind(work.stream)), channel_of, stream.device))
             .or_default();
-        total.add(work, detail);
+        total.add(&work, detail);
         in_flight.push(work.start_ns, work.end_ns());
     }
     let mut rows = Vec::new();

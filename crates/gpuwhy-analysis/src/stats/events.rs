@@ -80,7 +80,7 @@ pub struct CallEvent<'a> {
 /// In order of start; work without times comes last.
 pub fn work<'a>(scope: &Scope<'a>) -> impl Iterator<Item = WorkEvent<'a>> {
     let trace = scope.trace;
-    let timed = scope.work().map(move |work| {
+    let timed = scope.work_of_share().map(move |work| {
         let occupancy = occupancy::of_work(trace, work).map(|(architecture, launch)| architecture.occupancy(launch));
         let event = WorkEvent {
             start_ns: Some(work.start_ns),
@@ -96,7 +96,7 @@ pub fn work<'a>(scope: &Scope<'a>) -> impl Iterator<Item = WorkEvent<'a>> {
         };
         (work.detail, event)
     });
-    let untimed = scope.untimed().map(move |work| {
+    let untimed = scope.untimed().filter(|_| scope.share.end == i64::MAX).map(move |work| {
         let state = if work.fate == Fate::Finished { "times_lost" } else { "unfinished" };
         let source = work.call.and_then(|call| Some(scope.indexes.origins().of_call(call)?.to_string()));
         (work.detail, WorkEvent { state, source, ..describe(scope, work.detail, work.stream, work.call) })
@@ -149,7 +149,7 @@ fn describe<'a>(scope: &Scope<'a>, detail: Id<Detail>, stream: Id<Stream>, call:
 /// In order of start.
 pub fn calls<'a>(scope: &Scope<'a>) -> impl Iterator<Item = CallEvent<'a>> {
     let trace = scope.trace;
-    scope.calls().map(move |(id, call)| {
+    scope.calls_of_share().map(move |(id, call)| {
         let (detail, thread) = (&trace.call_details[call.detail], &trace.threads[call.thread]);
         let sync = trace.sync_of(id);
         CallEvent {

@@ -23,7 +23,7 @@ pub struct KernelRow {
 
 /// Longest total first.
 pub fn kernels(scope: &Scope) -> Vec<KernelRow> {
-    of_work(scope, scope.work_of_share().copied())
+    of_work(scope, scope.counted_work())
 }
 
 pub fn of_work(scope: &Scope, work: impl Iterator<Item = Work>) -> Vec<KernelRow> {

@@ -1,5 +1,7 @@
 //! Ranges: their host time, and the GPU work launched inside them, wherever in time that ran.
 
+use std::sync::Arc;
+
 use gpuwhy_trace::format::{FrameKind, SpanKind, Text, WorkKind};
 use gpuwhy_trace::{Id, Span, Thread, Work};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -117,7 +119,7 @@ fn replayed(scope: &Scope) -> FxHashMap<Text, i64> {
         return by_name;
     }
     let mut by_frame = vec![0i64; trace.frames.len()];
-    for (frame, work) in scope.work_of_share().filter_map(|work| Some((trace.capture_of(work)?.spans?, work))) {
+    for (frame, work) in scope.counted_work().filter_map(|work| Some((trace.capture_of(&work)?.spans?, work))) {
         by_frame[frame.index()] = by_frame[frame.index()].saturating_add(work.duration_ns);
     }
     for ((innermost, _), total_ns) in trace.frames.with_ids().zip(by_frame).filter(|(_, total_ns)| *total_ns > 0) {
@@ -130,14 +132,14 @@ fn replayed(scope: &Scope) -> FxHashMap<Text, i64> {
     by_name
 }
 
-/// Most GPU time first, then most host time.
-pub fn ranges(scope: &Scope) -> Vec<RangeRow> {
+type Groups = FxHashMap<(Text, Text, SpanKind), (Vec<i64>, RangeRow)>;
+
+fn add_piece(groups: &mut Groups, scope: &Scope) {
     let trace = scope.trace;
     let key = |span: &Span| {
         let detail = &trace.span_details[span.detail];
         (detail.name, detail.domain, detail.kind)
     };
-    let mut groups: FxHashMap<(Text, Text, SpanKind), (Vec<i64>, RangeRow)> = FxHashMap::default();
     let mut outer_ends_ns = FxHashMap::default();
     for span in ranges_and_marks(scope) {
         // Recursion takes no extra time, but requests that overlap each take their own.
@@ -159,6 +161,12 @@ pub fn ranges(scope: &Scope) -> Vec<RangeRow> {
         let gpu_span_ns = tally.extent_ns.map_or(0, of_share).max(0);
         groups.entry(instance.group).or_default().1.launched.add(&Launched { gpu_span_ns, ..tally.launched });
     }
+}
+
+/// Most GPU time first, then most host time.
+pub fn ranges(scope: &Scope) -> Vec<RangeRow> {
+    let (trace, mut groups) = (scope.trace, Groups::default());
+    scope.each_piece(|piece| add_piece(&mut groups, piece));
     // A capture does not record domains, so its time goes to the first one that has the name.
     let (replayed, mut domains) = (replayed(scope), FxHashMap::<Text, Text>::default());
     for &(name, domain, _) in groups.keys().filter(|key| key.2 == SpanKind::Range && replayed.contains_key(&key.0)) {
@@ -188,11 +196,41 @@ pub(crate) fn sort(rows: &mut [RangeRow]) {
     rows.sort_by(|a, b| order(a).cmp(&order(b)).then_with(|| (&a.name, &a.domain).cmp(&(&b.name, &b.domain))));
 }
 
+fn each_instance<'a>(scope: &Scope<'a>) -> impl Iterator<Item = (&'a Span, Tally)> {
+    let instances = range_instances::of(scope.trace, ranges_and_marks(scope).enumerate());
+    ranges_and_marks(scope).zip(launched_in(scope, &instances))
+}
+
+type InstanceKey = (Id<Thread>, i64, i64);
+
+fn instance_key(span: &Span) -> InstanceKey {
+    (span.thread, span.start_ns, span.duration_ns)
+}
+
+/// The work of a long run's ranges that starts in a later piece than they do.
+#[derive(Default)]
+pub struct LaterWork(FxHashMap<InstanceKey, Tally>);
+
+impl LaterWork {
+    pub fn of(scope: &Scope) -> Self {
+        let mut later = LaterWork::default();
+        if scope.long.is_some() {
+            scope.each_piece(|piece| {
+                let earlier = each_instance(piece).take_while(|(span, _)| span.start_ns < piece.share.start);
+                // Ranges with one key have the same work, which counts once.
+                let distinct = FxHashMap::from_iter(earlier.map(|(span, tally)| (instance_key(span), tally)));
+                distinct.into_iter().for_each(|(key, tally)| later.0.entry(key).or_default().add(&tally));
+            });
+        }
+        later
+    }
+}
+
 /// Each instance, in order of start.
-pub fn range_trace<'a>(scope: &Scope<'a>) -> impl Iterator<Item = RangeEvent<'a>> {
+pub fn range_trace<'a>(scope: &Scope<'a>, later: Arc<LaterWork>) -> impl Iterator<Item = RangeEvent<'a>> {
     let trace = scope.trace;
-    let instances = range_instances::of(trace, ranges_and_marks(scope).enumerate());
-    ranges_and_marks(scope).zip(launched_in(scope, &instances)).map(|(span, Tally { launched, .. })| {
+    each_instance(scope).filter(|(span, _)| scope.share.contains(&span.start_ns)).map(move |(span, mut tally)| {
+        later.0.get(&instance_key(span)).inspect(|later| tally.add(later));
         let (detail, thread) = (&trace.span_details[span.detail], &trace.threads[span.thread]);
         RangeEvent {
             start_ns: span.start_ns,
@@ -208,7 +246,7 @@ pub fn range_trace<'a>(scope: &Scope<'a>) -> impl Iterator<Item = RangeEvent<'a>
             thread: thread.tid,
             thread_name: trace.texts.get(thread.name),
             ended: !span.open,
-            launched,
+            launched: tally.launched,
         }
     })
 }

@@ -1,10 +1,11 @@
 //! Kernels and calls by the line of the user's code that caused them. Longest total first.
 
-use gpuwhy_trace::format::WorkKind;
+use gpuwhy_trace::format::Text;
 use rustc_hash::FxHashMap;
 
-use crate::base::durations::{Durations, total_ns};
-use crate::index::origins::{Location, Source};
+use super::kernel_groups::{is_kernel, longest_first};
+use crate::base::durations::Durations;
+use crate::index::origins::{Location, Origin};
 use crate::index::scope::Scope;
 
 #[derive(Debug)]
@@ -30,33 +31,38 @@ pub struct CallSourceRow<'a> {
     pub durations: Durations,
 }
 
+/// By origin, and for calls by name.
+type Groups = FxHashMap<(Option<Origin>, Text), Vec<i64>>;
+
 pub fn kernels<'a>(scope: &Scope<'a>) -> Vec<KernelSourceRow<'a>> {
-    let kernels = scope.work().filter(|work| scope.trace.details[work.detail].kind == WorkKind::Kernel);
-    let groups = grouped(kernels.map(|work| ((scope.indexes.origins().of_work(work), ""), work.duration_ns)));
-    groups.map(|(line, _, durations)| KernelSourceRow { line, durations }).collect()
+    let mut groups = Groups::default();
+    scope.each_piece(|piece| {
+        for work in piece.work_of_share().filter(|work| is_kernel(piece, work)) {
+            let origin = piece.indexes.origins().origin_of_work(work);
+            groups.entry((origin, Text::EMPTY)).or_default().push(work.duration_ns);
+        }
+    });
+    by_line(scope, groups).map(|(line, _, durations)| KernelSourceRow { line, durations }).collect()
 }
 
 pub fn calls<'a>(scope: &Scope<'a>) -> Vec<CallSourceRow<'a>> {
-    let trace = scope.trace;
-    let groups = grouped(scope.calls().map(|(id, call)| {
-        let name = &trace.texts[trace.call_details[call.detail].name];
-        ((scope.indexes.origins().of_call(id), name), call.duration_ns)
-    }));
-    groups.map(|(line, name, durations)| CallSourceRow { line, name, durations }).collect()
+    let mut groups = Groups::default();
+    scope.each_piece(|piece| {
+        for (id, call) in piece.calls_of_share() {
+            let key = (piece.indexes.origins().origin_of_call(id), piece.trace.call_details[call.detail].name);
+            groups.entry(key).or_default().push(call.duration_ns);
+        }
+    });
+    by_line(scope, groups).map(|(line, name, durations)| CallSourceRow { line, name, durations }).collect()
 }
 
-type Key<'a> = (Option<Source<'a>>, &'a str);
-
-fn grouped<'a>(
-    events: impl Iterator<Item = (Key<'a>, i64)>,
-) -> impl Iterator<Item = (SourceLine<'a>, &'a str, Durations)> {
-    let mut groups: FxHashMap<Key, Vec<i64>> = FxHashMap::default();
-    events.for_each(|(key, duration_ns)| groups.entry(key).or_default().push(duration_ns));
-    let all_ns = total_ns(groups.values().flatten().copied());
-    let mut groups: Vec<_> =
-        groups.into_iter().map(|(key, durations)| (key, Durations::of(durations, all_ns))).collect();
-    groups.sort_by_key(|(key, durations)| (-durations.total_ns, *key));
-    groups.into_iter().map(|((source, name), durations)| {
+fn by_line<'a>(scope: &Scope<'a>, groups: Groups) -> impl Iterator<Item = (SourceLine<'a>, &'a str, Durations)> {
+    let mut lines: FxHashMap<_, Vec<i64>> = FxHashMap::default();
+    for ((origin, name), durations_ns) in groups {
+        let key = (scope.indexes.origins().of_origin(origin), &scope.trace.texts[name]);
+        lines.entry(key).or_default().extend(durations_ns);
+    }
+    longest_first(lines).into_iter().map(|((source, name), durations)| {
         let line = SourceLine {
             source: source.map(|source| source.at.to_string()),
             location: source.unwrap_or_default().at,

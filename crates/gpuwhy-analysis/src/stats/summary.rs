@@ -119,8 +119,13 @@ pub struct ProcessRow {
 }
 
 pub fn summary(scope: &Scope) -> Summary {
-    let totals = totals(scope);
-    Summary { warnings: trust::warnings(scope, &totals.trust), ..totals }
+    let (mut all, idle_windows) = (None::<Summary>, scope.idle_windows());
+    scope.each_piece(|piece| match &mut all {
+        Some(all) => all.add_later(totals(piece), &idle_windows),
+        None => all = Some(totals(piece)),
+    });
+    let all = all.unwrap_or_default();
+    Summary { warnings: trust::warnings(scope, &all.trust), ..all }
 }
 
 /// Without the warnings.

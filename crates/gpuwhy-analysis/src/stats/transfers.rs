@@ -69,7 +69,7 @@ struct Traffic {
 
 /// With `interval_ns`, one set of rows for each interval of that length, and only those with traffic.
 pub fn transfers(scope: &Scope, interval_ns: Option<i64>) -> Result<Vec<TransferRow>, TooFine> {
-    of_work(scope, scope.trace.work.iter().copied(), interval_ns)
+    of_work(scope, scope.unfiltered_work(), interval_ns)
 }
 
 /// `all` is the whole run's work, in order of start.

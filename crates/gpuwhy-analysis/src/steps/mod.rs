@@ -27,6 +27,7 @@ use ts_rs::TS;
 pub use figures::{KindOfStep, Steps};
 pub use marked::{PROFILER_STEP, stem, without_number};
 pub use measure::{PeerKey, instances, peer_key, says_warm_up};
+pub use pieces::find_all_steps;
 pub use selection::{select, selected};
 pub use window::find_steps;
 

@@ -4,9 +4,10 @@
 //! piece after it. Both then see the steps around their seam. If they differ on those, one of them is too short to show
 //! the loop, or the program changes there, and only the whole run can tell.
 
+use std::io;
 use std::ops::Range;
 
-use gpuwhy_trace::{Id, Process};
+use gpuwhy_trace::{Id, Process, Trace};
 use rustc_hash::FxHashSet;
 
 use super::timer::Waits;
@@ -14,6 +15,8 @@ use super::window::{self, Coverage, End, OfProcess, Window};
 use super::{Step, measure, peer_key};
 use crate::base::durations::heaviest;
 use crate::base::intervals::Intervals;
+use crate::index::long_events::{LongEvents, NeedsWhole};
+use crate::index::pieces::Pieces;
 use crate::index::scope::Scope;
 
 /// Two pieces share at least so many steps.
@@ -48,9 +51,10 @@ fn common_step(own: &[Step], later: &[Step], from_ns: i64) -> Option<(usize, usi
 }
 
 impl Joined {
-    /// Finds and returns the steps of a piece's share, looking up to `reach_ns`. `None` where the next piece has other
-    /// steps there, or is warm-up too.
-    pub fn add(&mut self, piece: &Scope, reach_ns: i64) -> Option<&[Step]> {
+    /// Finds and returns the steps of a piece's share. `None` where the next piece has other steps at their seam, or is
+    /// warm-up too.
+    pub fn add(&mut self, piece: &Scope, pieces: &Pieces) -> Option<&[Step]> {
+        let reach_ns = pieces.long.time_after(piece.share.end, pieces.margin_events / 2).unwrap_or(piece.share.end);
         let (later, seam) = (self.steps.last_mut(), piece.share.end..reach_ns);
         let closing = later.as_ref().and_then(|later| closing_step(later, &seam));
         let mut own = window::choose_until(piece, Coverage::Steps, &[], closing.map(End::WithStep));
@@ -93,5 +97,24 @@ impl Joined {
         let mut window = Window { step_range: self.range, ..Window::default() };
         window.add(scope, OfProcess { process, steps, wanted });
         window
+    }
+}
+
+pub(crate) fn join(home: &Scope, long: &LongEvents) -> Result<Window, NeedsWhole> {
+    let (pieces, mut joined, mut agree) = (long.pieces(), Joined::default(), true);
+    long.visit(pieces.shares.iter().rev(), |piece| agree = agree && joined.add(piece, &pieces).is_some());
+    agree.then(|| joined.finish(home, long.long.process)).ok_or(NeedsWhole)
+}
+
+/// As [`window::find_steps`], in all of a run's pieces.
+pub fn find_all_steps(scope: &Scope) -> Result<Vec<Step>, NeedsWhole> {
+    scope.long.as_ref().map_or_else(|| Ok(window::find_steps(scope)), |long| Ok(join(scope, long)?.steps))
+}
+
+impl Window {
+    /// What its replay needs. The first stretch of a run has the start-up too.
+    pub(crate) fn excerpt(&self, pieces: &Pieces, is_first: bool) -> io::Result<Trace> {
+        let (from_ns, to_ns) = self.bounds_ns();
+        pieces.excerpt(Some(if is_first { i64::MIN } else { from_ns }..to_ns))
     }
 }

@@ -7,12 +7,10 @@ use rustc_hash::FxHashSet;
 
 use crate::base::intervals::Intervals;
 use crate::base::thresholds::ranks::{FEWEST_SAMPLED_STEPS, SAMPLED_LAUNCHES};
+use crate::index::pieces::MOST_EVENTS;
 use crate::index::scope::Scope;
 use crate::steps::launches::{self, Launches};
 use crate::steps::{self, Step, Steps, leftover};
-
-/// A graph holds at most this many calls, or kernels and copies, since a replay takes 150 bytes for each.
-pub const MOST_EVENTS: usize = if cfg!(test) { 5_000 } else { 2_000_000 };
 
 #[derive(Clone, Copy)]
 pub(crate) struct Part {

@@ -5,15 +5,15 @@ use serde_json::{Value, json};
 
 use super::flame::{Leaves, flame};
 use super::inspect::{inspect, subject, trail};
-use super::long::LongEvents;
 use super::search::Search;
 use super::stacks::Stacks;
 use super::*;
+use crate::index::long_events::LongEvents;
+use crate::index::pieces::{MOST_HELD_EVENTS, PIECE_EVENTS};
 use crate::model::Model;
 use crate::model::modules::{Grouping, by};
 use crate::model::operators::{OperatorShapeRow, by_shape, total};
 use crate::replay::Analysis;
-use crate::replay::pieces::MOST_HELD_EVENTS;
 use crate::report::long_run_tests::Program;
 
 fn of_all_events(scope: &Scope, timeline: &Timeline, leaves: &Leaves) -> Value {
@@ -43,7 +43,8 @@ fn it_equals_the_whole_runs_whether_the_host_waits_or_runs_far_ahead() {
         program().add_to(&mut held);
         program().add_to(&mut shelved);
         let Opened::Long(long) = shelved.finish().unwrap() else { panic!("it is held whole") };
-        let (trace, long) = (held.finish(), LongEvents::new(*long, &Progress::default()).unwrap().ok().unwrap());
+        let (trace, long) =
+            (held.finish(), LongEvents::new(*long, PIECE_EVENTS, &Progress::default()).unwrap().ok().unwrap());
         let (scope, outline) = (Scope::whole(&trace), Scope::whole(long.long.outline()));
         let (whole, packed) = (Timeline::new(&scope), Timeline::of_rows(&outline, long.rows()));
         whole.add_analysis(&Analysis::new(&scope).unwrap());
@@ -73,13 +74,14 @@ fn a_real_runs_operators_and_modules_add_up_over_its_pieces() {
     let mut shelved = LongBuilder::new(MOST_HELD_EVENTS);
     gpuwhy_trace::import::read(&paths, &mut shelved, &Progress::default()).unwrap();
     let Opened::Long(long) = shelved.finish().unwrap() else { panic!("it is held whole") };
-    let long = LongEvents::new(*long, &Progress::default()).unwrap().ok().unwrap();
+    let long = LongEvents::new(*long, PIECE_EVENTS, &Progress::default()).unwrap().ok().unwrap();
     let (whole, home) = (long.whole().unwrap(), long.home().unwrap());
     let held = gpuwhy_trace::open(&paths, Default::default()).unwrap();
     assert!(whole.allocations == held.allocations && long.long.outline().allocations.len() > 1000);
-    let (whole, home) = (Scope::whole(&whole), Scope::whole(&home));
-    assert!(home.trace.work.len() < whole.trace.work.len() / 2);
-    let (expected, folded) = (Model::of(&whole, whole.work()), long.model(&home).unwrap().unwrap());
+    let (whole, mut home) = (Scope::whole(&whole), Scope::whole(&home));
+    home.long = Some(long.into());
+    assert!(home.trace.work.len() < whole.trace.work.len() * 3 / 4);
+    let (expected, folded) = (Model::of(&whole, whole.work()), Model::of_all(&home).unwrap());
     assert_eq!(total(&folded).gpu_ns, total(&expected).gpu_ns);
     let longest = |model| {
         // Sums in another order differ in their last digits.

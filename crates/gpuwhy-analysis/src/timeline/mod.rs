@@ -10,7 +10,7 @@ pub mod histograms;
 pub mod inspect;
 mod lane;
 mod layout;
-pub mod long;
+mod long;
 #[cfg(test)]
 mod long_tests;
 mod overlay;

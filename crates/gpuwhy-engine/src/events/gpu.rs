@@ -1,8 +1,8 @@
 //! Tables of GPU work. They share their ids.
 
 use super::{
-    Column, EventColumn, EventTable, Unit, Values, index, integer, known, large, process_columns, quantity, small,
-    stored, text, time_columns,
+    Column, EventColumn, EventTable, Shelf, Unit, Values, index, integer, known, large, process_columns, quantity,
+    small, stored, text, time_columns,
 };
 use crate::OpenTrace;
 use gpuwhy_analysis::index::scope::range_name;
@@ -30,7 +30,7 @@ fn stream(trace: &Trace, at: usize) -> &Stream {
     &trace.streams[work(trace, at).stream]
 }
 
-const ID: &[EventColumn] = &[integer("id", "Unique among all GPU work", |_, at| index(at))];
+const ID: &[EventColumn] = &[integer("id", "Unique among all GPU work", |trace, at| index(trace.work_id(at)))];
 const NAME: &[EventColumn] =
     &[text("name", "The kernel's whole name, demangled", |trace, at| stored(trace, detail(trace, at).name))];
 const TIMES: &[EventColumn] = time_columns!(work);
@@ -48,7 +48,7 @@ const PLACE: &[EventColumn] = &[
 ];
 
 const ORIGIN: &[EventColumn] = &[
-    integer("call_id", "Its launch's row in `calls`", |trace, at| index(work(trace, at).call?.index())),
+    integer("call_id", "Its launch's row in `calls`", |trace, at| index(trace.call_id(work(trace, at).call?.index()))),
     integer("correlation", "The producer's id of the launch", |trace, at| {
         small(Some(work(trace, at).correlation).filter(|&id| id != 0))
     }),
@@ -127,6 +127,7 @@ const ROUTE: &[EventColumn] = &[
 
 const ANY_WORK: EventTable = EventTable {
     indexes: |trace| trace.work.len(),
+    shelf: Some(Shelf::Work),
     has: |trace, at| trace.scope().has_work(work(trace, at)),
     times_ns: Some(|trace, at| (work(trace, at).start_ns, work(trace, at).end_ns())),
     ..EventTable::PLAIN

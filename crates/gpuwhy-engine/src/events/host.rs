@@ -2,8 +2,8 @@
 
 use super::stacks::stack_columns;
 use super::{
-    Column, EventColumn, EventTable, Unit, Values, index, integer, known, large, process_columns, quantity, small,
-    stored, text, time_columns,
+    Column, EventColumn, EventTable, Shelf, Unit, Values, index, integer, known, large, process_columns, quantity,
+    small, stored, text, time_columns,
 };
 use gpuwhy_trace::{CallDetail, Device, Id, SpanDetail, Trace};
 
@@ -20,7 +20,7 @@ macro_rules! thread_columns {
     };
 }
 
-const ID: &[EventColumn] = &[integer("id", "What other tables refer to it by", |_, at| index(at))];
+const ID: &str = "What other tables refer to it by";
 
 fn call(trace: &Trace, at: usize) -> &CallDetail {
     &trace.call_details[trace.calls.as_slice()[at].detail]
@@ -30,10 +30,11 @@ pub static CALLS: EventTable = EventTable {
     name: "calls",
     about: "Calls of the CUDA or HIP API",
     indexes: |trace| trace.calls.len(),
+    shelf: Some(Shelf::Calls),
     has: |trace, at| trace.scope().has_call(Id::new(at)),
     times_ns: Some(|trace, at| (trace.calls.as_slice()[at].start_ns, trace.calls.as_slice()[at].end_ns())),
     column_groups: &[
-        ID,
+        &[integer("id", ID, |trace, at| index(trace.call_id(at)))],
         &[
             text("name", "As the program or the API has it", |trace, at| stored(trace, call(trace, at).name)),
             text(
@@ -72,10 +73,11 @@ pub static SPANS: EventTable = EventTable {
     name: "spans",
     about: "Named intervals of host time: NVTX ranges, annotations, operators and Python frames",
     indexes: |trace| trace.spans.len(),
+    shelf: Some(Shelf::Spans),
     has: |trace, at| trace.scope().has_span(&trace.spans.as_slice()[at]),
     times_ns: Some(|trace, at| (trace.spans.as_slice()[at].start_ns, trace.spans.as_slice()[at].end_ns())),
     column_groups: &[
-        ID,
+        &[integer("id", ID, |trace, at| index(trace.span_id(at)))],
         &[
             text("kind", "`range`, `process_range`, `mark`, `operator`, `python_frame` or `overhead`", |trace, at| {
                 known(span(trace, at).kind.as_str())
@@ -95,7 +97,7 @@ pub static SPANS: EventTable = EventTable {
                 Some(trace.spans.as_slice()[at].open.into())
             }),
             integer("parent_id", "The innermost span of its thread that holds it", |trace, at| {
-                index(trace.parent_of(at)?.index())
+                index(trace.span_id(trace.parent_of(at)?.index()))
             }),
         ],
     ],
@@ -106,9 +108,10 @@ pub static SYNCS: EventTable = EventTable {
     name: "syncs",
     about: "What a call that waits, queries or records an event refers to",
     indexes: |trace| trace.syncs.len(),
+    shelf: Some(Shelf::Syncs),
     has: |trace, at| trace.scope().has_call(trace.syncs[at].call),
     column_groups: &[&[
-        integer("call_id", "Its row in `calls`", |trace, at| index(trace.syncs[at].call.index())),
+        integer("call_id", "Its row in `calls`", |trace, at| index(trace.call_id(trace.syncs[at].call.index()))),
         text(
             "class",
             "`device_sync`, `stream_sync`, `event_sync`, `event_record`, `stream_wait` or `query`",
@@ -121,7 +124,7 @@ pub static SYNCS: EventTable = EventTable {
             large(Some(trace.streams[trace.syncs[at].stream?].number))
         }),
         integer("record_call_id", "The call that recorded the event waited for", |trace, at| {
-            index(trace.syncs[at].record?.index())
+            index(trace.call_id(trace.syncs[at].record?.index()))
         }),
         integer("record_stream", "The stream on which that event was recorded", |trace, at| {
             large(Some(trace.streams[trace.syncs[at].record_stream?].number))
@@ -134,6 +137,7 @@ pub static ALLOCATIONS: EventTable = EventTable {
     name: "allocations",
     about: "Memory allocated or freed",
     indexes: |trace| trace.allocations.len(),
+    shelf: Some(Shelf::Allocations),
     has: |trace, at| {
         let (scope, allocation) = (trace.scope(), &trace.allocations[at]);
         scope.has_moment(allocation.process, allocation.time_ns)
@@ -165,7 +169,9 @@ pub static ALLOCATIONS: EventTable = EventTable {
             quantity("pool_reserved_bytes", Unit::Bytes, "What that allocator held from the driver", |trace, at| {
                 large(trace.allocations[at].pool_reserved_bytes)
             }),
-            integer("call_id", "Its row in `calls`", |trace, at| index(trace.allocations[at].call?.index())),
+            integer("call_id", "Its row in `calls`", |trace, at| {
+                index(trace.call_id(trace.allocations[at].call?.index()))
+            }),
         ],
         process_columns!(|trace, at| trace.allocations[at].process),
     ],

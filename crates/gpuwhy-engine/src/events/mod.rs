@@ -6,16 +6,19 @@ mod errors;
 mod facts;
 mod gpu;
 mod host;
+mod paged;
 mod stacks;
 
 use std::sync::Arc;
 
+use gpuwhy_analysis::index::long_events::NeedsWhole;
 use gpuwhy_trace::Trace;
 use gpuwhy_trace::format::Text;
 
+use self::paged::{Paged, Shelf};
 use crate::OpenTrace;
 use crate::column::{Column, Unit};
-use crate::relation::{Cell, Relation};
+use crate::relation::{Cell, ColumnSet, Relation};
 
 pub static TABLES: &[&EventTable] = &[
     &gpu::KERNELS,
@@ -45,6 +48,8 @@ pub struct EventTable {
     /// Other tables hold the same rows, so an export leaves it out.
     pub is_redundant: bool,
     indexes: fn(&Trace) -> usize,
+    /// Set where a long run does not hold these rows in memory.
+    shelf: Option<Shelf>,
     /// Whether an index is a row of this table that the filters select. Kernels and copies share their indexes.
     has: RowFn<bool>,
     /// A row's start and end. Rows are in order of start.
@@ -58,6 +63,7 @@ impl EventTable {
         about: "",
         is_redundant: false,
         indexes: |_| 0,
+        shelf: None,
         has: |_, _| true,
         times_ns: None,
         column_groups: &[],
@@ -65,6 +71,17 @@ impl EventTable {
 
     pub(crate) fn columns(&self) -> impl Iterator<Item = &'static EventColumn> + use<> {
         self.column_groups.iter().copied().flatten()
+    }
+
+    pub(crate) fn open(
+        &'static self,
+        trace: &Arc<OpenTrace>,
+        wanted: ColumnSet,
+    ) -> Result<Box<dyn Relation>, NeedsWhole> {
+        Ok(match self.shelf.zip(trace.scope().long.clone()) {
+            Some((shelf, long)) => Box::new(Paged::new(trace.clone(), long, self, shelf, wanted)?),
+            None => Box::new(Events::new(trace.clone(), self)),
+        })
     }
 }
 

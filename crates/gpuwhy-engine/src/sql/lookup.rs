@@ -3,27 +3,31 @@
 //! Events are in order of start, so a bound on time is a binary search. A column that is looked up a second time,
 //! as in a join, gets an index: SQLite builds none on a virtual table, and would compare all rows with all.
 
-use std::cell::{self, OnceCell};
+use std::cell::{self, OnceCell, RefCell};
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::rc::Rc;
 
 use gpuwhy_analysis::base::range_sums::{Latest, RangeSums};
+use gpuwhy_trace::Packed;
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::column::Column;
-use crate::relation::{Cell, Relation, SqlTable};
+use crate::relation::{Cell, ColumnSet, Relation, SqlTable};
 
-/// Keys with their rows, in order.
-type Index = Rc<Vec<(i64, u32)>>;
+/// [`halved`] keys with their rows, in order.
+type Index = Rc<Packed<[i64; 2], 2>>;
 
 pub struct Source {
     pub table: SqlTable,
     pub columns: Vec<Column<'static>>,
     /// Set once a statement names the table. Only then is `relation` made.
     pub is_named: cell::Cell<bool>,
-    pub relation: OnceCell<Box<dyn Relation>>,
+    /// The columns that statements have used.
+    pub used: cell::Cell<ColumnSet>,
+    /// With the columns that it has. It is made anew for a statement that uses more.
+    pub relation: RefCell<Option<(Rc<dyn Relation>, ColumnSet)>>,
     ends_ns: OnceCell<Rc<RangeSums<Latest>>>,
     /// For each column, whether it has been looked up before, and its index.
     indexes: Vec<(cell::Cell<bool>, OnceCell<Index>)>,
@@ -65,6 +69,11 @@ fn key(cell: Cell) -> Option<i64> {
     }
 }
 
+/// Sorting then takes half the room. The rows that an index finds are checked against the whole key.
+fn halved(key: i64) -> u32 {
+    (key ^ key >> 32) as u32
+}
+
 /// The first position at which `is_before` no longer holds.
 fn partition_point(Range { mut start, mut end }: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
     while start < end {
@@ -76,7 +85,7 @@ fn partition_point(Range { mut start, mut end }: Range<usize>, is_before: impl F
 
 impl Scan {
     fn row_at(&self, position: usize) -> usize {
-        self.index.as_ref().map_or(position, |index| index[position].1 as usize)
+        self.index.as_ref().map_or(position, |index| index.get(position)[1] as usize)
     }
 
     pub fn next_row(&mut self, relation: &dyn Relation) -> Option<usize> {
@@ -101,11 +110,24 @@ impl Scan {
 impl Source {
     pub fn new(table: SqlTable) -> Self {
         let (columns, indexes) = table.columns().into_iter().map(|column| (column, Default::default())).unzip();
-        Source { table, columns, is_named: false.into(), relation: OnceCell::new(), ends_ns: OnceCell::new(), indexes }
+        Source {
+            table,
+            columns,
+            is_named: false.into(),
+            used: Default::default(),
+            relation: RefCell::default(),
+            ends_ns: OnceCell::new(),
+            indexes,
+        }
     }
 
     pub fn len(&self) -> usize {
-        self.relation.get().map_or(0, |relation| relation.indexes())
+        self.relation.borrow().as_ref().map_or(0, |(relation, _)| relation.indexes())
+    }
+
+    /// `None` until it has all the columns that are used.
+    pub fn opened(&self) -> Option<Rc<dyn Relation>> {
+        self.relation.borrow().clone().filter(|(_, columns)| *columns == self.used.get()).map(|(relation, _)| relation)
     }
 
     /// Whether a row's `id` is its index, and its start is no earlier than that of the row before.
@@ -123,8 +145,8 @@ impl Source {
         }
         for &(column, wanted) in &scan.equal {
             let Some(index) = self.index(relation, column) else { continue };
-            let found =
-                index.partition_point(|entry| entry.0 < wanted)..index.partition_point(|entry| entry.0 <= wanted);
+            let wanted = i64::from(halved(wanted));
+            let found = index.count_before(wanted)..index.count_before(wanted + 1);
             if found.len() < scan.positions.len() {
                 (scan.positions, scan.index) = (found, Some(index));
             }
@@ -144,9 +166,9 @@ impl Source {
         let build = || {
             let rows = (0..self.len()).filter(|&row| relation.has(row));
             let mut entries: Vec<_> =
-                rows.filter_map(|row| Some((key(relation.cell(row, column)?)?, row as u32))).collect();
+                rows.filter_map(|row| Some((halved(key(relation.cell(row, column)?)?), row as u32))).collect();
             entries.par_sort_unstable();
-            Rc::new(entries)
+            Rc::new(entries.into_iter().map(|(key, row)| [key.into(), row.into()]).collect())
         };
         was_asked.replace(true).then(|| index.get_or_init(build).clone())
     }

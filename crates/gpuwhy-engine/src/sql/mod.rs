@@ -72,11 +72,11 @@ impl Database {
         let named = Vec::from_iter(self.sources.iter().filter(|source| source.is_named.get()));
         if named.is_empty() {
             // A file that cannot be read is an error whatever the query.
-            self.session.trace(Clocks::AsRecorded)?;
+            self.session.with_trace(Clocks::AsRecorded, |_, _| Ok(()))?;
         }
-        for source in named.into_iter().filter(|source| source.relation.get().is_none()) {
-            let (relation, notes) = source.table.open(&self.session)?;
-            source.relation.get_or_init(|| relation);
+        for source in named.into_iter().filter(|source| source.opened().is_none()) {
+            let (relation, notes) = source.table.open(&self.session, source.used.get())?;
+            source.relation.replace(Some((relation.into(), source.used.get())));
             note::add_new(&mut self.notes.borrow_mut(), &notes);
         }
         self.session.progress.begin("Running the query", 0);

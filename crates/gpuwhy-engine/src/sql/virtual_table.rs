@@ -12,7 +12,7 @@ use rusqlite::{Connection, Error, Result};
 
 use super::lookup::{Conditions, Scan, Source, text_key};
 use crate::column::Type;
-use crate::relation::{Cell, Relation};
+use crate::relation::{Cell, ColumnSet, Relation};
 
 pub fn register(connection: &Connection, source: Rc<Source>) -> Result<()> {
     connection.create_module(&*source.table.name(), eponymous_only_module::<Table>(), Some(source))
@@ -28,6 +28,7 @@ struct Table {
 struct Cursor {
     base: sqlite3_vtab_cursor,
     source: Rc<Source>,
+    relation: Rc<dyn Relation>,
     scan: Scan,
     row: Option<usize>,
 }
@@ -35,10 +36,6 @@ struct Cursor {
 impl Source {
     fn is_start(&self, name: &str) -> bool {
         self.is_ordered() && matches!(name, "start_ns" | "time_ns")
-    }
-
-    fn opened(&self) -> Result<&dyn Relation> {
-        self.relation.get().map(Box::as_ref).ok_or(Error::InvalidQuery)
     }
 }
 
@@ -60,6 +57,7 @@ unsafe impl VTab<'_> for Table {
 
     /// The plan is text such as `start_ns>,stream=`, which `EXPLAIN QUERY PLAN` shows.
     fn best_index(&self, info: &mut IndexInfo) -> Result<()> {
+        self.source.used.set(ColumnSet(self.source.used.get().0 | info.col_used()));
         let column_at = |index: c_int| self.source.columns.get(usize::try_from(index).ok()?);
         let mut rows = self.source.len() as f64;
         let mut plan = Vec::new();
@@ -98,6 +96,7 @@ unsafe impl VTab<'_> for Table {
         Ok(Cursor {
             base: sqlite3_vtab_cursor::default(),
             source: self.source.clone(),
+            relation: self.source.opened().ok_or(Error::InvalidQuery)?,
             scan: Scan::default(),
             row: None,
         })
@@ -136,12 +135,12 @@ unsafe impl VTabCursor for Cursor {
         for (step, value) in plan.unwrap_or("").split(',').zip(values.iter()) {
             self.narrow(&mut conditions, step, value);
         }
-        self.scan = self.source.scan(self.source.opened()?, conditions);
+        self.scan = self.source.scan(&*self.relation, conditions);
         self.next()
     }
 
     fn next(&mut self) -> Result<()> {
-        self.row = self.scan.next_row(self.source.opened()?);
+        self.row = self.scan.next_row(&*self.relation);
         Ok(())
     }
 
@@ -150,7 +149,7 @@ unsafe impl VTabCursor for Cursor {
     }
 
     fn column(&self, result: &mut Context, column: c_int) -> Result<()> {
-        match self.source.opened()?.cell(self.row.ok_or(Error::QueryReturnedNoRows)?, column as usize) {
+        match self.relation.cell(self.row.ok_or(Error::QueryReturnedNoRows)?, column as usize) {
             None => result.set_result(&Null),
             Some(Cell::Integer(value)) => result.set_result(&value),
             Some(Cell::Real(value)) => result.set_result(&value),

@@ -4,6 +4,7 @@ use anyhow::Result;
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::stats::events::{self, CallEvent};
 
+use super::by_piece::by_piece;
 use super::{Parameters, Source, Table};
 use crate::Clocks;
 use crate::column::{Column, Row};
@@ -52,8 +53,10 @@ columns!(CallEvent<'_> {
 });
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    Ok(Rows::new(events::calls(scope), |c| {
-        let details = [c.stream, c.result, c.range, c.source].map(Column::optional);
-        [&[c.start_ns, c.duration_ns, c.rank.optional(), c.thread][..], &details, &[c.name]].concat()
+    Ok(by_piece(scope, |scope| {
+        Rows::new(events::calls(scope), |c| {
+            let details = [c.stream, c.result, c.range, c.source].map(Column::optional);
+            [&[c.start_ns, c.duration_ns, c.rank.optional(), c.thread][..], &details, &[c.name]].concat()
+        })
     }))
 }

@@ -1,5 +1,6 @@
 //! Groups of columns, and steps of the work, that several tables share.
 
+use anyhow::Result;
 use gpuwhy_analysis::base::durations::Durations;
 use gpuwhy_analysis::base::warning::WarningKind;
 use gpuwhy_analysis::index::origins::Location;
@@ -128,17 +129,17 @@ pub fn analysed<R>(
     scope: &Scope,
     find: impl FnOnce(&Analysis) -> Vec<R>,
     in_long_run: impl FnOnce(&LongRun) -> Vec<R>,
-) -> (Vec<R>, Vec<Note>) {
-    let (rows, is_held_up, limits) = match LongRun::of(scope) {
+) -> Result<(Vec<R>, Vec<Note>)> {
+    let (rows, is_held_up, limits) = match LongRun::of_all(scope)? {
         Some(run) => (in_long_run(&run), scope.trace.is_profiled(), run.limits()),
         None => {
-            let Some(analysis) = Analysis::new(scope) else { return Default::default() };
+            let Some(analysis) = Analysis::new(scope) else { return Ok(Default::default()) };
             (find(&analysis), analysis.held_up_launches > 0, analysis.limits())
         }
     };
     let message = "these times include what `gpuwhy kernel` spent on profiling; `gpuwhy run` gives the program's";
     let held_up = is_held_up.then(|| WarningKind::ProfilingIncluded.with(message).into());
-    (rows, held_up.into_iter().chain(note::of_replay(&limits)).collect())
+    Ok((rows, held_up.into_iter().chain(note::of_replay(&limits)).collect()))
 }
 
 /// The rows of the kernel that `--kernel` names. A whole short name goes before a part of a name.

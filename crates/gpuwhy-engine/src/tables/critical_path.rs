@@ -34,6 +34,6 @@ columns!(PathRow {
 });
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    let (found, notes) = analysed(scope, |analysis| analysis.critical_path(), |run| run.critical_path());
+    let (found, notes) = analysed(scope, |analysis| analysis.critical_path(), |run| run.critical_path())?;
     Ok(Rows::new(found, |c| [c.time_percent, c.total_ns, c.count, c.cause, c.short_name.optional()]).noting(notes))
 }

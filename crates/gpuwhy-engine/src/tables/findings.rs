@@ -49,6 +49,6 @@ columns!(Finding {
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
     let of_one = |analysis: &Analysis| findings::findings(analysis, findings::candidates(analysis)).list;
-    let (found, notes) = analysed(scope, of_one, |run| long_run::diagnosis(run).findings);
+    let (found, notes) = analysed(scope, of_one, |run| long_run::diagnosis(run).findings)?;
     Ok(Rows::new(found, |c| [c.saving_percent, c.saving_ns, c.count, c.rule, c.place.optional()]).noting(notes))
 }

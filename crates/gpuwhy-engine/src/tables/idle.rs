@@ -34,7 +34,7 @@ columns!(IdleRow {
 });
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    let (found, notes) = analysed(scope, |analysis| analysis.idle(), |run| run.idle());
+    let (found, notes) = analysed(scope, |analysis| analysis.idle(), |run| run.idle())?;
     let rows =
         Rows::new(found, |c| [c.rank.optional(), c.device, c.time_percent, c.total_ns, c.cause, c.name.optional()]);
     Ok(rows.noting(notes))

@@ -50,7 +50,7 @@ inventory::submit!(
     .by("family")
 );
 
-columns!(FamilyRow<'_> {
+columns!(FamilyRow {
     /// The kind of work
     family: Name "Family",
     durations: {Durations},
@@ -70,7 +70,7 @@ inventory::submit!(
     .by("library")
 );
 
-columns!(LibraryRow<'_> {
+columns!(LibraryRow {
     /// `unknown` for names that no library claims
     library: Name "Library",
     durations: {Durations},
@@ -90,7 +90,7 @@ inventory::submit!(
     .by("operator")
 );
 
-columns!(OperatorRow<'_> {
+columns!(OperatorRow {
     /// Such as `aten::mm`; `unknown` for kernels outside any
     operator: Name "Operator",
     durations: {Durations},
@@ -112,7 +112,7 @@ inventory::submit!(
     .by("module")
 );
 
-columns!(KernelModuleRow<'_> {
+columns!(KernelModuleRow {
     /// Such as `Linear`; `unknown` for kernels outside any
     module: Name "Module",
     durations: {Durations},

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::memory::fixes::Fix;
-use gpuwhy_analysis::memory::table::{AllocationsRow, HeapRow, IntervalRow, memory};
+use gpuwhy_analysis::memory::table::{AllocationsRow, HeapRow, IntervalRow, levels, memory};
 use gpuwhy_analysis::memory::{Heap, LiveRow};
 
 use super::{Parameter, Parameters, Source, Table};
@@ -104,6 +104,12 @@ columns!(AllocationsRow<'_> {
 });
 
 pub fn rows<'a>(scope: &'a Scope<'a>, parameters: &Parameters) -> Result<Rows<'a>> {
+    if scope.long.is_some() {
+        let found = levels(scope, parameters.interval_ns)?;
+        let message = "a long run's levels are from the extremes of each 250 allocations and frees; `gpuwhy stats memory` uses all";
+        let has_several = found.iter().any(|row| row.heap != found[0].heap);
+        return Ok(timeline(found, has_several).noting(Some(Hint::Incomplete.with(message))));
+    }
     let (trace, found) = (scope.trace, memory(scope, parameters.interval_ns)?);
     let is_partial = trace.is_cut || trace.processes.iter().any(|process| !process.pauses.is_empty());
     let hint = if found.heaps.is_empty() {
@@ -116,10 +122,13 @@ pub fn rows<'a>(scope: &'a Scope<'a>, parameters: &Parameters) -> Result<Rows<'a
         (is_partial && found.heaps.iter().any(|row| row.heap.allocator == "driver"))
             .then(|| Hint::Incomplete.with(message))
     };
-    let rows = Rows::new(found.timeline.clone(), |c| {
+    Ok(timeline(found.timeline.clone(), found.heaps.len() > 1).noting(hint).with_detail(Detail::Memory(found)))
+}
+
+fn timeline(found: Vec<IntervalRow>, has_several_heaps: bool) -> Rows<'static> {
+    Rows::new(found, |c| {
         let heap = [c.heap.rank.optional(), c.heap.pid, c.heap.device, c.heap.allocator];
-        let heap = if found.heaps.len() > 1 { &heap[..] } else { &[] };
+        let heap = if has_several_heaps { &heap[..] } else { &[] };
         [heap, &[c.start_ns, c.allocated_bytes, c.reserved_bytes.optional()]].concat()
-    });
-    Ok(rows.noting(hint).with_detail(Detail::Memory(found)))
+    })
 }

@@ -4,6 +4,7 @@
 
 mod api;
 mod api_trace;
+mod by_piece;
 mod collective_trace;
 mod collectives;
 mod common;

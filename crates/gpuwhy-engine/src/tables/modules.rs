@@ -15,7 +15,7 @@ inventory::submit!(Table::new(
     "modules",
     "GPU time and FLOPs by the class of nn.Module, forward and backward",
     ModuleRow::columns,
-    Source::Trace(Clocks::AsRecorded, |scope, _| Ok(rows(scope, &Model::of(scope, scope.work()), Grouping::Class)))
+    Source::Trace(Clocks::AsRecorded, |scope, _| Ok(rows(scope, &Model::of_all(scope)?, Grouping::Class)))
 ));
 
 inventory::submit!(
@@ -23,7 +23,7 @@ inventory::submit!(
         "modules",
         "GPU time and FLOPs of each nn.Module, named with its callers",
         ModuleRow::columns,
-        Source::Trace(Clocks::AsRecorded, |scope, _| Ok(rows(scope, &Model::of(scope, scope.work()), Grouping::Path)))
+        Source::Trace(Clocks::AsRecorded, |scope, _| Ok(rows(scope, &Model::of_all(scope)?, Grouping::Path)))
     )
     .by("path")
 );

@@ -16,7 +16,7 @@ inventory::submit!(Table::new(
     "operators",
     "GPU time by operator, shape and data type, with FLOPs, bytes and the speed of light",
     OperatorShapeRow::columns,
-    Source::Trace(Clocks::AsRecorded, |scope, _| Ok(rows(scope, &Model::of(scope, scope.work()))))
+    Source::Trace(Clocks::AsRecorded, |scope, _| Ok(rows(scope, &Model::of_all(scope)?)))
 ));
 
 columns!(OperatorShapeRow<'_> {

@@ -1,9 +1,12 @@
 //! A row for each range and mark.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use gpuwhy_analysis::index::scope::Scope;
-use gpuwhy_analysis::stats::ranges::{Launched, RangeEvent, range_trace};
+use gpuwhy_analysis::stats::ranges::{LaterWork, Launched, RangeEvent, range_trace};
 
+use super::by_piece::by_piece;
 use super::{Parameters, Source, Table};
 use crate::Clocks;
 use crate::column::Row;
@@ -47,8 +50,20 @@ columns!(RangeEvent<'_> {
 });
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    Ok(Rows::new(range_trace(scope), |c| {
-        let gpu = c.launched;
-        [c.start_ns, c.duration_ns, gpu.gpu_ns, gpu.kernels, c.rank.optional(), c.thread, c.domain.optional(), c.name]
+    let later = Arc::new(LaterWork::of(scope));
+    Ok(by_piece(scope, move |scope| {
+        Rows::new(range_trace(scope, later.clone()), |c| {
+            let gpu = c.launched;
+            [
+                c.start_ns,
+                c.duration_ns,
+                gpu.gpu_ns,
+                gpu.kernels,
+                c.rank.optional(),
+                c.thread,
+                c.domain.optional(),
+                c.name,
+            ]
+        })
     }))
 }

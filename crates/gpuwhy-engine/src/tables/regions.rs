@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpuwhy_analysis::index::scope::Scope;
-use gpuwhy_analysis::model::regions::{RegionRow, Regions};
+use gpuwhy_analysis::model::regions::{RegionRow, regions};
 
 use super::{Parameters, Source, Table};
 use crate::Clocks;
@@ -18,7 +18,7 @@ inventory::submit!(Table::new(
     Source::Trace(Clocks::AsRecorded, rows)
 ));
 
-columns!(RegionRow<'_> {
+columns!(RegionRow {
     /// torch.compile's frame and compilation, such as `3/0`, or XLA's program; `not compiled` for all other work
     region: Text "Region",
     /// The function that was compiled
@@ -40,7 +40,7 @@ columns!(RegionRow<'_> {
 });
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    let found = Regions::new(scope).rows(scope.work());
+    let found = regions(scope);
     let message = "no work is in a compiled region. torch.profiler and `gpuwhy run` record those of torch.compile";
     let note = found.is_empty().then(|| Hint::NotRecorded.with(message));
     let rows = Rows::new(found, |c| {

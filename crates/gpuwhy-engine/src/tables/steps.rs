@@ -50,7 +50,7 @@ columns!(Step {
 } ..);
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    let (found, notes) = analysed(scope, |analysis| analysis.steps_with_causes(), |run| run.steps_with_causes());
+    let (found, notes) = analysed(scope, |analysis| analysis.steps_with_causes(), |run| run.steps_with_causes())?;
     let message = "no steps were found; put an NVTX range around each, or name a range with --range";
     let hint = (found.is_empty() && scope.work().next().is_some()).then(|| Hint::NotRecorded.with(message));
     let rows = Rows::new(found, |c| {

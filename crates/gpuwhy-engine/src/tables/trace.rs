@@ -4,6 +4,7 @@ use anyhow::Result;
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::stats::events::{self, WorkEvent};
 
+use super::by_piece::by_piece;
 use super::{Parameters, Source, Table};
 use crate::Clocks;
 use crate::column::{Column, Row};
@@ -92,9 +93,11 @@ columns!(WorkEvent<'_> {
 });
 
 fn rows<'a>(scope: &'a Scope<'a>, _: &Parameters) -> Result<Rows<'a>> {
-    Ok(Rows::new(events::work(scope), |c| {
-        let place = [c.start_ns, c.duration_ns, c.state, c.rank.optional(), c.device.optional(), c.stream];
-        let details = [c.grid, c.block, c.occupancy_percent, c.bytes, c.range, c.source].map(Column::optional);
-        [&place[..], &details, &[c.short_name]].concat()
+    Ok(by_piece(scope, |scope| {
+        Rows::new(events::work(scope), |c| {
+            let place = [c.start_ns, c.duration_ns, c.state, c.rank.optional(), c.device.optional(), c.stream];
+            let details = [c.grid, c.block, c.occupancy_percent, c.bytes, c.range, c.source].map(Column::optional);
+            [&place[..], &details, &[c.short_name]].concat()
+        })
     }))
 }

@@ -20,7 +20,7 @@ use std::hash::Hash;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::long::{LongBuilder, LongTrace, Opened, PackedEvents};
+pub use self::long::{LongBuilder, LongTrace, Opened, Packed, PackedEvents};
 pub(crate) use self::times::strays::{Extent, origin_ns};
 use crate::format::{
     Batch, CallRow, CallTraits, Detail, Label, LabelKind, Phase, PhaseRow, SpanRow, SyncRow, Text, WorkKind, WorkRow,

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use gpuwhy_analysis::index::operators;
-use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::model::modules::Grouping;
-use gpuwhy_analysis::model::{Model, roofline};
+use gpuwhy_analysis::model::roofline;
 use gpuwhy_analysis::timeline::Source;
 use gpuwhy_engine::note::Note;
 use gpuwhy_engine::rows::Rows;
@@ -79,23 +78,15 @@ fn read<Row: DeserializeOwned>(mut table: Rows) -> Result<(Vec<Row>, usize, Vec<
     Ok((rows.collect::<Result<_, _>>()?, table.cells.count(), table.notes))
 }
 
-fn with_model<T>(view: &View, answer: impl FnOnce(&Scope, &Model) -> Result<T>) -> Result<T> {
-    if let Some((home, model)) = view.folded_model()? {
-        return answer(home, model);
-    }
-    let scope = view.whole()?.scope();
-    answer(scope, &Model::of(scope, scope.work()))
-}
-
 pub fn operators(view: &View) -> Result<Operators> {
-    with_model(view, |scope, model| {
+    view.with_model(|scope, model| {
         let (rows, rows_left_out, notes) = read(tables::operators::rows(scope, model).noting(view.warnings()?))?;
         Ok(Operators { rows, rows_left_out, notes, roofline: roofline::roofline(model).into() })
     })
 }
 
 pub fn modules(view: &View) -> Result<Modules> {
-    with_model(view, |scope, model| {
+    view.with_model(|scope, model| {
         let by = |grouping| tables::modules::rows(scope, model, grouping);
         let (by_path, rows_left_out, notes) = read(by(Grouping::Path).noting(view.warnings()?))?;
         Ok(Modules { by_path, by_class: read(by(Grouping::Class))?.0, rows_left_out, notes })

@@ -5,6 +5,7 @@ use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::timeline::search::Hit;
 use gpuwhy_analysis::timeline::stacks::{Kind, Stacks};
 use gpuwhy_analysis::timeline::{Event, Timeline, Window, inspect, selection};
+use gpuwhy_engine::long_recording::give_back_freed_memory;
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
@@ -112,6 +113,15 @@ fn check_times(from_ns: i64, to_ns: i64) -> Result<()> {
 }
 
 pub fn answer(view: &View, question: Question, cancel: &Cancel) -> Result<Answer> {
+    let reads_pieces = view.long.is_some() && matches!(question, Question::Table { .. } | Question::Sql { .. });
+    let answer = unchecked_answer(view, question, cancel);
+    if reads_pieces {
+        give_back_freed_memory();
+    }
+    view.session.check_pieces().and(answer)
+}
+
+fn unchecked_answer(view: &View, question: Question, cancel: &Cancel) -> Result<Answer> {
     let timeline = &view.timeline;
     match question {
         Question::Outline => json(outline::outline(view)),

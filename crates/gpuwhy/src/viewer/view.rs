@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use gpuwhy_analysis::diff::Diff;
+use gpuwhy_analysis::index::long_events::{LongEvents, NeedsWhole};
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::model::Model;
 use gpuwhy_analysis::ranks::CLOCKS_ALIGNED;
 use gpuwhy_analysis::timeline::flame::{self, Flame, Leaves};
 use gpuwhy_analysis::timeline::histograms::{self, KernelSpread};
-use gpuwhy_analysis::timeline::long::LongEvents;
 use gpuwhy_analysis::timeline::search::Search;
 use gpuwhy_analysis::timeline::stacks::{Kind, Stacks};
 use gpuwhy_analysis::timeline::{Event, Rows, Timeline, inspect};
@@ -22,9 +22,6 @@ use gpuwhy_engine::{Clocks, OpenTrace, Session};
 use gpuwhy_trace::{Progress, Trace};
 
 use super::diagnosis::{self, Diagnosis};
-
-/// With the excerpt whose names and modules it uses.
-type FoldedModel = (&'static Scope<'static>, Model<'static>);
 
 pub struct View {
     pub title: String,
@@ -42,7 +39,7 @@ pub struct View {
     stacks: OnceLock<Stacks<'static>>,
     leaves: OnceLock<Result<Leaves>>,
     until_fullest: OnceLock<Result<Option<&'static Scope<'static>>>>,
-    folded_model: OnceLock<Result<Option<FoldedModel>>>,
+    folded_model: OnceLock<Option<Model<'static>>>,
     search: Mutex<Option<Arc<Search>>>,
 }
 
@@ -62,7 +59,7 @@ impl View {
         let compare = || compare([before, session.paths()], [session.filter(); 2], None, progress);
         let diff = (!before.is_empty()).then(compare).transpose()?.map(|answer| answer.value);
         let session = forever(Arc::new(session));
-        let long = session.long_events()?.map(forever);
+        let long = session.long_events()?;
         let scope = match long {
             Some(events) => forever(Scope::whole(events.long.outline())),
             None => session.trace(Clocks::Aligned)?.scope(),
@@ -112,13 +109,18 @@ impl View {
         }
     }
 
-    /// A long recording's, added up piece by piece. `None` where the whole run has to be read.
-    pub fn folded_model(&self) -> Result<&Option<FoldedModel>> {
-        let fold = |long: &LongEvents| {
-            let home = forever(Scope::whole(forever(long.home()?)));
-            long.model(home).map(|model| Some((home, model?)))
-        };
-        kept(&self.folded_model, || self.long.map_or(Ok(None), fold).context(UNREADABLE))
+    /// A long recording's is added up piece by piece, and kept.
+    pub fn with_model<T>(&self, answer: impl Fn(&Scope, &Model) -> Result<T>) -> Result<T> {
+        self.session.with_trace(Clocks::Aligned, |trace, _| {
+            let scope: &'static Scope = trace.scope();
+            match scope.long {
+                Some(_) => {
+                    let folded = self.folded_model.get_or_init(|| in_background(|| Model::of_all(scope).ok()));
+                    answer(scope, folded.as_ref().ok_or(NeedsWhole)?)
+                }
+                None => answer(scope, &Model::of(scope, scope.work())),
+            }
+        })
     }
 
     pub fn diagnosis(&self) -> Result<&Diagnosis> {

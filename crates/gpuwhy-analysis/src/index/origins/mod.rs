@@ -33,6 +33,13 @@ pub struct Origins<'s, 'a> {
 /// The frames of a [`Source`].
 type SourceFrames = (Id<Frame>, Option<Id<Frame>>);
 
+/// A [`Source`] by ids, which are the same in every piece of a run.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Origin {
+    Frames(SourceFrames),
+    Span(Id<SpanDetail>),
+}
+
 /// What is worked out once for a trace.
 pub(crate) struct OriginIndex {
     /// By frame.
@@ -220,17 +227,31 @@ impl<'a> Origins<'_, 'a> {
         Stack { python: own.python.or_else(|| trace.stacks[self.index.backward.started_by(trace, id)?].python), ..own }
     }
 
-    pub fn of_call(&self, id: Id<Call>) -> Option<Source<'a>> {
+    fn origin_of_stack(&self, stack: Option<Id<Stack>>) -> Option<Origin> {
+        self.index.sources[stack?.index()].map(Origin::Frames)
+    }
+
+    pub fn origin_of_call(&self, id: Id<Call>) -> Option<Origin> {
         let trace = self.trace;
-        self.of_stack(self.index.described.get(id.index()).copied().flatten())
-            .or_else(|| self.of_stack(trace.call_details[trace.calls[id].detail].stack))
-            .or_else(|| self.of_stack(self.index.backward.started_by(trace, id)))
-            .or_else(|| self.of_span(*self.index.python_spans.get(id.index())?))
+        self.origin_of_stack(self.index.described.get(id.index()).copied().flatten())
+            .or_else(|| self.origin_of_stack(trace.call_details[trace.calls[id].detail].stack))
+            .or_else(|| self.origin_of_stack(self.index.backward.started_by(trace, id)))
+            .or_else(|| Some(Origin::Span(trace.spans[(*self.index.python_spans.get(id.index())?)?].detail)))
+    }
+
+    pub fn of_origin(&self, origin: Option<Origin>) -> Option<Source<'a>> {
+        Some(match origin? {
+            Origin::Frames(frames) => self.source(frames),
+            Origin::Span(detail) => Source { at: user_span(self.trace, &self.trace.span_details[detail])?, via: None },
+        })
+    }
+
+    pub fn of_call(&self, id: Id<Call>) -> Option<Source<'a>> {
+        self.of_origin(self.origin_of_call(id))
     }
 
     pub fn of_span(&self, span: Option<Id<Span>>) -> Option<Source<'a>> {
-        let at = user_span(self.trace, &self.trace.span_details[self.trace.spans[span?].detail])?;
-        Some(Source { at, via: None })
+        self.of_origin(Some(Origin::Span(self.trace.spans[span?].detail)))
     }
 
     /// For events that are no calls, in order of time.
@@ -240,11 +261,15 @@ impl<'a> Origins<'_, 'a> {
     }
 
     /// A graph's node comes from where it was captured, and not from where the graph was launched.
-    pub fn of_work(&self, work: &Work) -> Option<Source<'a>> {
+    pub fn origin_of_work(&self, work: &Work) -> Option<Origin> {
         match self.trace.capture_of(work).and_then(|capture| capture.stack) {
-            stack @ Some(_) => self.of_stack(stack),
-            None => self.of_call(work.call?),
+            stack @ Some(_) => self.origin_of_stack(stack),
+            None => self.origin_of_call(work.call?),
         }
+    }
+
+    pub fn of_work(&self, work: &Work) -> Option<Source<'a>> {
+        self.of_origin(self.origin_of_work(work))
     }
 
     pub fn stack_of_work(&self, work: &Work) -> Stack {

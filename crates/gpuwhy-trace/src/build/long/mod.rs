@@ -10,7 +10,7 @@ mod tensors;
 use std::io;
 use std::ops::Range;
 
-pub use self::packed::PackedEvents;
+pub use self::packed::{Packed, PackedEvents};
 use self::shelf::{Shelf, Shelved};
 use self::tensors::Tensors;
 use super::TraceBuilder;

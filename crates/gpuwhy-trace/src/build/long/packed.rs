@@ -5,7 +5,6 @@
 
 use std::marker::PhantomData;
 
-use super::shelf::Shelved;
 use crate::model::{Call, Span, Work};
 
 const BLOCK_ROWS: usize = 256;
@@ -20,6 +19,22 @@ fn word_at(packed: &[u8], bit: usize) -> u64 {
 #[inline(always)]
 fn mask(bits: u32) -> u64 {
     u64::MAX.unbounded_shr(u64::BITS - bits)
+}
+
+/// A row as numbers.
+pub trait Cells<const N: usize> {
+    fn cells(&self) -> [i64; N];
+    fn of_cells(cells: [i64; N]) -> Self;
+}
+
+impl<const N: usize> Cells<N> for [i64; N] {
+    fn cells(&self) -> [i64; N] {
+        *self
+    }
+
+    fn of_cells(cells: [i64; N]) -> Self {
+        cells
+    }
 }
 
 /// How a block's cells are stored.
@@ -101,18 +116,21 @@ impl<T, const N: usize> Default for Packed<T, N> {
     }
 }
 
-impl<T: Shelved<N>, const N: usize> Packed<T, N> {
-    pub fn extend(&mut self, rows: &[T]) {
-        for row in rows {
-            self.last_rows.push(row.cells());
-            if self.last_rows.len() == BLOCK_ROWS {
-                let offset = self.bytes.len().saturating_sub(SPARE_BYTES);
-                self.bytes.truncate(offset);
-                self.blocks.push((offset, Widths::pack(self.last_rows.iter().copied(), &mut self.bytes)));
-                self.bytes.extend([0; SPARE_BYTES]);
-                self.last_rows.clear();
-            }
+impl<T: Cells<N>, const N: usize> Packed<T, N> {
+    #[inline]
+    pub fn push(&mut self, row: &T) {
+        self.last_rows.push(row.cells());
+        if self.last_rows.len() == BLOCK_ROWS {
+            let offset = self.bytes.len().saturating_sub(SPARE_BYTES);
+            self.bytes.truncate(offset);
+            self.blocks.push((offset, Widths::pack(self.last_rows.iter().copied(), &mut self.bytes)));
+            self.bytes.extend([0; SPARE_BYTES]);
+            self.last_rows.clear();
         }
+    }
+
+    pub fn extend(&mut self, rows: &[T]) {
+        rows.iter().for_each(|row| self.push(row));
     }
 
     pub fn count(&self) -> usize {
@@ -127,12 +145,30 @@ impl<T: Shelved<N>, const N: usize> Packed<T, N> {
         self.last_rows.iter().for_each(|&cells| visit(T::of_cells(cells)));
     }
 
+    /// How many rows have a lower first cell, such as an event's start. They are in its order.
+    pub fn count_before(&self, first: i64) -> usize {
+        let (mut low, mut high) = (0, self.count());
+        while low < high {
+            let middle = low.midpoint(high);
+            (low, high) = if self.get(middle).cells()[0] < first { (middle + 1, high) } else { (low, middle) };
+        }
+        low
+    }
+
     #[inline(always)]
     pub fn get(&self, index: usize) -> T {
         T::of_cells(match self.blocks.get(index / BLOCK_ROWS) {
             Some((offset, widths)) => widths.cells(&self.bytes[*offset..], index % BLOCK_ROWS),
             None => self.last_rows[index - self.blocks.len() * BLOCK_ROWS],
         })
+    }
+}
+
+impl<T: Cells<N>, const N: usize> FromIterator<T> for Packed<T, N> {
+    fn from_iter<I: IntoIterator<Item = T>>(rows: I) -> Self {
+        let mut packed = Packed::default();
+        rows.into_iter().for_each(|row| packed.push(&row));
+        packed
     }
 }
 

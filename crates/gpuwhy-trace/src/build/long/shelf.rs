@@ -6,14 +6,12 @@ use std::marker::PhantomData;
 use std::os::unix::fs::FileExt;
 
 use super::super::link::PendingSync;
-use super::packed::{SPARE_BYTES, Widths};
+use super::packed::{Cells, SPARE_BYTES, Widths};
 use crate::format::Cell;
 use crate::model::{Call, SequenceNumber, Span, Work};
 use crate::table::Id;
 
-pub trait Shelved<const N: usize> {
-    fn cells(&self) -> [i64; N];
-    fn of_cells(cells: [i64; N]) -> Self;
+pub trait Shelved<const N: usize>: Cells<N> {
     fn place(&self) -> Place;
 }
 
@@ -118,7 +116,7 @@ pub(super) fn id<T>(cell: i64) -> Id<T> {
     Id::new(cell as usize)
 }
 
-impl Shelved<5> for Work {
+impl Cells<5> for Work {
     fn cells(&self) -> [i64; 5] {
         [self.start_ns, self.duration_ns, number(self.stream), number(self.detail), self.correlation.into()]
     }
@@ -134,13 +132,15 @@ impl Shelved<5> for Work {
             call: None,
         }
     }
+}
 
+impl Shelved<5> for Work {
     fn place(&self) -> Place {
         Place::new(self.start_ns, self.duration_ns, self.correlation)
     }
 }
 
-impl Shelved<5> for Call {
+impl Cells<5> for Call {
     fn cells(&self) -> [i64; 5] {
         [self.start_ns, self.duration_ns, number(self.thread), number(self.detail), self.correlation.into()]
     }
@@ -150,13 +150,15 @@ impl Shelved<5> for Call {
         let correlation = correlation as u32;
         Call { start_ns, duration_ns, thread: id(thread), detail: id(detail), correlation, work_count: 0 }
     }
+}
 
+impl Shelved<5> for Call {
     fn place(&self) -> Place {
         Place::new(self.start_ns, self.duration_ns, self.correlation)
     }
 }
 
-impl Shelved<6> for Span {
+impl Cells<6> for Span {
     fn cells(&self) -> [i64; 6] {
         let (args, sequence) = (self.args.to_raw(), self.sequence.get().to_raw());
         [self.start_ns, self.duration_ns, number(self.thread), number(self.detail), args, sequence]
@@ -167,14 +169,16 @@ impl Shelved<6> for Span {
         let (args, sequence) = (Cell::from_raw(args), SequenceNumber::new(Cell::from_raw(sequence)));
         Span { start_ns, duration_ns, thread: id(thread), detail: id(detail), args, open: false, sequence }
     }
+}
 
+impl Shelved<6> for Span {
     fn place(&self) -> Place {
         Place::new(self.start_ns, self.duration_ns, 0)
     }
 }
 
 /// It has no time, and is found by its correlation.
-impl Shelved<9> for PendingSync {
+impl Cells<9> for PendingSync {
     fn cells(&self) -> [i64; 9] {
         let [stream, record_stream] = [self.stream, self.record_stream].map(|stream| stream.map_or(-1, number));
         let [device, record] = [self.device_number, self.record_correlation].map(Cell::to_raw);
@@ -194,7 +198,9 @@ impl Shelved<9> for PendingSync {
             record_stream: (record_stream >= 0).then(|| id(record_stream)),
         }
     }
+}
 
+impl Shelved<9> for PendingSync {
     fn place(&self) -> Place {
         Place::new(0, 0, self.correlation)
     }
@@ -208,14 +214,6 @@ mod tests {
     use super::*;
 
     impl Shelved<3> for [i64; 3] {
-        fn cells(&self) -> [i64; 3] {
-            *self
-        }
-
-        fn of_cells(cells: [i64; 3]) -> Self {
-            cells
-        }
-
         fn place(&self) -> Place {
             Place::new(0, 0, 0)
         }

@@ -5,6 +5,7 @@
 use std::io;
 use std::ops::Range;
 
+use super::packed::Cells;
 use super::shelf::{Place, Shelf, Shelved, id, number};
 use crate::build::sort::sort_by_key;
 use crate::format::Cell;
@@ -66,7 +67,7 @@ pub(super) fn extremes(events: &[Allocation]) -> impl Iterator<Item = Allocation
     places.into_iter().map(|at| events[at])
 }
 
-impl Shelved<12> for Allocation {
+impl Cells<12> for Allocation {
     fn cells(&self) -> [i64; 12] {
         [
             self.time_ns,
@@ -104,7 +105,9 @@ impl Shelved<12> for Allocation {
             device_memory: Cell::from_raw(kind),
         }
     }
+}
 
+impl Shelved<12> for Allocation {
     fn place(&self) -> Place {
         Place::new(self.time_ns, 0, 0)
     }

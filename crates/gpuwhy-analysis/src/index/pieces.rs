@@ -3,19 +3,39 @@
 use std::io;
 use std::ops::Range;
 
+use gpuwhy_trace::format::metrics;
 use gpuwhy_trace::{LongTrace, Trace};
 
 use crate::base::intervals::Intervals;
-use crate::steps::window::MOST_EVENTS;
 
-/// A report on so many events in memory takes under 1 GB.
-pub const MOST_HELD_EVENTS: usize = 4 * MOST_EVENTS;
+/// A graph holds at most this many calls, or kernels and copies, since a replay takes 150 bytes for each.
+pub const MOST_EVENTS: usize = if cfg!(test) { 5_000 } else { 2_000_000 };
+/// A run of up to so many pieces is held whole. A report on that takes under 1 GB.
+pub const PIECES_HELD: usize = 4;
+pub const MOST_HELD_EVENTS: usize = PIECES_HELD * PIECE_EVENTS;
 /// Two pieces at a time then take about 300 MB.
 pub const PIECE_EVENTS: usize = MOST_EVENTS;
 /// A piece reaches this part of its length into each neighbour. That must hold three steps.
 const MARGIN_DIVISOR: usize = 8;
 /// Each piece has a copy of all names and stacks, which must not take longer than its events.
 const EVENTS_FOR_EACH_NAME: usize = 4;
+
+/// They are fitted to all kernels together.
+pub(crate) fn has_sampled_counters(trace: &Trace) -> bool {
+    trace.texts.find(metrics::SM_ACTIVE.name).is_some()
+}
+
+/// Whether a launch in a piece's share has work without times. Only the last piece can tell what became of that.
+pub(crate) fn has_early_untimed(trace: &Trace, share: &Range<i64>) -> bool {
+    let mut launches = trace.untimed.iter().filter_map(|work| work.call).map(|call| trace.calls[call].start_ns);
+    share.end != i64::MAX && launches.any(|launch_ns| share.contains(&launch_ns))
+}
+
+/// The rows that start in a piece's share.
+pub fn share_of<T>(rows: &[T], share: &Range<i64>, start_ns: impl Fn(&T) -> i64) -> Range<usize> {
+    let place = |time_ns: i64| rows.partition_point(|row| start_ns(row) < time_ns);
+    place(share.start)..place(share.end)
+}
 
 pub struct Pieces<'a> {
     pub long: &'a LongTrace,
@@ -42,6 +62,10 @@ impl<'a> Pieces<'a> {
             shares,
             described: Intervals::default(),
         }
+    }
+
+    pub fn last_share(&self) -> Range<i64> {
+        self.shares.last().cloned().unwrap_or(i64::MIN..i64::MAX)
     }
 
     /// Those times, with a margin on both sides of each.
