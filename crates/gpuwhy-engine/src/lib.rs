@@ -14,6 +14,7 @@ pub mod note;
 mod open_trace;
 pub mod parquet;
 mod per_file;
+mod piece;
 mod rank_files;
 pub mod relation;
 pub mod rows;

@@ -8,12 +8,13 @@ use gpuwhy_analysis::base::intervals::Intervals;
 use gpuwhy_analysis::index::filter::{Filter, FilterError};
 use gpuwhy_analysis::index::long_events::LongEvents;
 use gpuwhy_analysis::index::open_spans;
-use gpuwhy_analysis::index::pieces::share_of;
 use gpuwhy_analysis::index::scope::Scope;
 use gpuwhy_analysis::ranks::{Job, Members, is_on_one_clock};
 use gpuwhy_analysis::replay::Analysis;
 use gpuwhy_analysis::steps::{self, Step};
-use gpuwhy_trace::{Device, Id, Span, Trace, Work};
+use gpuwhy_trace::{Call, Device, Id, Span, Trace, Work};
+
+use crate::piece::{Piece, Shelf};
 
 self_cell::self_cell!(
     struct ScopedTrace {
@@ -32,31 +33,6 @@ self_cell::self_cell!(
         dependent: Analysed,
     }
 );
-
-struct Piece {
-    home: Arc<OpenTrace>,
-    long: Arc<LongEvents>,
-    work: Numbers,
-    calls: Numbers,
-    spans: Numbers,
-}
-
-/// Where the rows of a piece's share lie in the piece, and where the first lies in the run.
-struct Numbers {
-    own: Range<usize>,
-    first: usize,
-}
-
-impl Numbers {
-    /// `in_run` counts the run's rows that start before a time.
-    fn of_run<T>(&self, rows: &[T], at: usize, start_ns: fn(&T) -> i64, in_run: impl Fn(i64) -> usize) -> usize {
-        if self.own.contains(&at) {
-            return self.first + at - self.own.start;
-        }
-        let time_ns = start_ns(&rows[at]);
-        in_run(time_ns) + at - rows.partition_point(|row| start_ns(row) < time_ns)
-    }
-}
 
 /// What it looks up for single events is worked out for all of them, when first asked for.
 pub struct OpenTrace {
@@ -102,36 +78,26 @@ impl OpenTrace {
         })))
     }
 
-    /// A piece of the long run that this stands for. Its ids and steps are those of the run.
-    pub(crate) fn piece(self: &Arc<Self>, long: &Arc<LongEvents>, trace: Trace, share: Range<i64>) -> Self {
-        let (packed, from_ns) = (&long.packed, share.start);
-        let numbers = |own, first| Numbers { own, first };
-        let piece = Piece {
-            home: self.clone(),
-            long: long.clone(),
-            work: numbers(share_of(&trace.work, &share, |it| it.start_ns), packed.work.count_before(from_ns)),
-            calls: numbers(share_of(&trace.calls, &share, |it| it.start_ns), packed.calls.count_before(from_ns)),
-            spans: numbers(share_of(&trace.spans, &share, |it| it.start_ns), packed.spans.count_before(from_ns)),
-        };
-        OpenTrace { piece: Some(piece), ..Self::of(ScopedTrace::new(trace, |trace| Scope::of_piece(trace, share))) }
+    /// A piece of the long run that `home` stands for. Its ids and steps are those of the run.
+    pub(crate) fn piece(home: Arc<Self>, long: Arc<LongEvents>, trace: Trace, share: Range<i64>) -> Self {
+        let piece = Some(Piece::new(home, long, &trace, &share));
+        OpenTrace { piece, ..Self::of(ScopedTrace::new(trace, |trace| Scope::of_piece(trace, share))) }
     }
 
-    pub(crate) fn work_id(&self, at: usize) -> usize {
-        let of_run =
-            |it: &Piece| it.work.of_run(&self.work, at, |it| it.start_ns, |ns| it.long.packed.work.count_before(ns));
-        self.piece.as_ref().map_or(at, of_run)
+    fn id(&self, shelf: Shelf, at: usize, start_ns: impl Fn() -> i64) -> Option<usize> {
+        self.piece.as_ref().map_or(Some(at), |piece| piece.id(self, shelf, at, start_ns()))
     }
 
-    pub(crate) fn call_id(&self, at: usize) -> usize {
-        let of_run =
-            |it: &Piece| it.calls.of_run(&self.calls, at, |it| it.start_ns, |ns| it.long.packed.calls.count_before(ns));
-        self.piece.as_ref().map_or(at, of_run)
+    pub(crate) fn work_id(&self, work: Id<Work>) -> Option<usize> {
+        self.id(Shelf::Work, work.index(), || self.work[work].start_ns)
     }
 
-    pub(crate) fn span_id(&self, at: usize) -> usize {
-        let of_run =
-            |it: &Piece| it.spans.of_run(&self.spans, at, |it| it.start_ns, |ns| it.long.packed.spans.count_before(ns));
-        self.piece.as_ref().map_or(at, of_run)
+    pub(crate) fn call_id(&self, call: Id<Call>) -> Option<usize> {
+        self.id(Shelf::Calls, call.index(), || self.calls[call].start_ns)
+    }
+
+    pub(crate) fn span_id(&self, span: Id<Span>) -> Option<usize> {
+        self.id(Shelf::Spans, span.index(), || self.spans[span].start_ns)
     }
 
     /// Those of the whole run. They are kept for later questions.

@@ -85,6 +85,7 @@ fn ids_join_across_pieces_in_any_order() {
     // A launch at a step's edge may be matched with a described one in a piece, and not in the whole run.
     both.assert_near("SELECT operator, total_ns FROM kernels_by_operator LIMIT 10");
     both.assert_near("SELECT module, total_ns FROM kernels_by_module");
+    assert_eq!(both.pieces.notes(), both.whole.notes());
     assert!(!both.long.holds_all_events());
 }
 

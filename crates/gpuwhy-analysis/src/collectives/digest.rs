@@ -3,23 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gpuwhy_trace::format::{CallClass, SpanKind, Text, WorkKind, keys};
-use gpuwhy_trace::{Call, Fate, Id, Process, Span, SpanDetail, Trace, Untimed, Work};
+use gpuwhy_trace::format::{CallClass, Text, keys};
+use gpuwhy_trace::{Call, Fate, Id, Process, Trace, Untimed};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::describer::{Describer, Description, is_host_collective};
 use super::dumps::Dumps;
 use super::member::{Collective, Ending, Member, RunsAs, Step, Times};
 use super::on_host;
+use super::tally::{Tally, add_work, take_steps};
 use crate::base::cause::Cause;
 use crate::base::intervals::Intervals;
 use crate::base::labels::work_name;
-use crate::base::thresholds::ranks::{BYSTANDER_PARTS, NOTABLE_IDLE_NS};
+use crate::base::thresholds::ranks::BYSTANDER_PARTS;
 use crate::base::warning::{Warning, WarningKind};
 use crate::gpu_metrics::condition::Condition;
 use crate::index::busy::{busy_causes, has_collectives};
 use crate::index::long_events::NeedsWhole;
-use crate::index::open_spans;
 use crate::index::scope::Scope;
 use crate::steps::{find_all_steps, find_steps};
 
@@ -34,86 +34,6 @@ pub struct Members {
     /// Ranks run the same kernels, so each name is kept once.
     names: FxHashSet<Arc<str>>,
     skips_steps: bool,
-}
-
-#[derive(Default)]
-struct Tally<'a> {
-    steps: Vec<Step>,
-    /// `None` where there are no steps.
-    steady: Option<Intervals>,
-    compute: Intervals,
-    communication: Intervals,
-    all: Intervals,
-    /// The times before `settled_ns`, whose work a long run has dropped from those three.
-    whole_times: Times,
-    steady_times: Times,
-    step_times: Vec<Times>,
-    first_ns: Option<i64>,
-    settled_ns: Option<i64>,
-    kernel_count: u32,
-    kernels: FxHashMap<Text, (u32, i64)>,
-    idle_in_ranges: FxHashMap<Text, (u32, i64)>,
-    /// With the count of kernels before each.
-    collectives: Vec<(Id<Work>, u32)>,
-    on_host: Vec<&'a Span>,
-    unfinished: Vec<&'a Untimed>,
-}
-
-/// A long stretch with nothing on a GPU, and the launch that ended it.
-struct Gap {
-    tally: usize,
-    start_ns: i64,
-    end_ns: i64,
-    launch: Id<Call>,
-}
-
-fn count(total: &mut (u32, i64), time_ns: i64) {
-    *total = (total.0 + 1, total.1.saturating_add(time_ns));
-}
-
-impl Tally<'_> {
-    fn is_steady(&self, time_ns: i64) -> bool {
-        self.steady.as_ref().is_none_or(|steady| steady.contains(time_ns))
-    }
-
-    fn added(&self, times: Times, windows: impl Iterator<Item = (i64, i64)>) -> Times {
-        windows.fold(times, |mut times, (start_ns, end_ns)| {
-            times.elapsed_ns += end_ns - start_ns;
-            times.compute_ns += self.compute.overlap_ns(start_ns, end_ns);
-            for (start_ns, end_ns) in self.communication.clip(start_ns, end_ns) {
-                times.communication_ns += end_ns - start_ns;
-                times.overlap_ns += self.compute.overlap_ns(start_ns, end_ns);
-            }
-            times.idle_ns += end_ns - start_ns - self.all.overlap_ns(start_ns, end_ns);
-            times
-        })
-    }
-
-    /// Adds up the recorded times until then. No work that is yet to come may start earlier.
-    fn settle(&mut self, process: &Process, until_ns: i64) {
-        let from_ns = self.settled_ns.replace(until_ns).unwrap_or(i64::MIN);
-        let recorded = Intervals::one(from_ns, until_ns).without(&process.pauses.iter().copied().collect());
-        if let Some((first_ns, last_ns)) = self.all.bounds() {
-            let first_ns = *self.first_ns.get_or_insert(first_ns);
-            self.whole_times = self.added(self.whole_times, recorded.clip(first_ns, last_ns));
-        }
-        let steady = self.steady.as_ref().map(|steady| recorded.intersection(steady));
-        self.steady_times =
-            steady.map_or(self.whole_times, |steady| self.added(self.steady_times, steady.as_slice().iter().copied()));
-        for (at, Step { start_ns, times, .. }) in self.steps.iter().enumerate() {
-            self.step_times[at] =
-                self.added(self.step_times[at], recorded.clip(*start_ns, start_ns + times.elapsed_ns));
-        }
-    }
-
-    /// Keeps only the GPU's latest busy stretch.
-    fn drop_earlier_work(&mut self, process: &Process) {
-        let Some(&(latest_ns, _)) = self.all.as_slice().last() else { return };
-        self.settle(process, latest_ns);
-        for work in [&mut self.all, &mut self.compute, &mut self.communication] {
-            *work = Intervals::one(latest_ns, i64::MAX).intersection(work);
-        }
-    }
 }
 
 impl Members {
@@ -158,7 +78,7 @@ impl Members {
         }
 
         scope.each_piece(|piece| {
-            self.add_work(piece, &causes, &of_stream, &mut tallies);
+            add_work(piece, &causes, &of_stream, &mut tallies, !self.skips_steps);
             for (&(process, _), &tally) in places.iter().filter(|_| scope.long.is_some()) {
                 tallies[tally].drop_earlier_work(&trace.processes[process]);
             }
@@ -221,34 +141,6 @@ impl Members {
         self.list[first..].chunk_by_mut(|a, b| a.process == b.process).for_each(mark_bystanders);
     }
 
-    fn add_work(&self, scope: &Scope, causes: &[Cause], of_stream: &[usize], tallies: &mut [Tally]) {
-        let (trace, (from_ns, to_ns), mut gaps) = (scope.trace, scope.bounds_ns(), Vec::new());
-        for (id, work) in scope.work_with_ids().filter(|(_, work)| scope.share.contains(&work.start_ns)) {
-            let (index, detail) = (of_stream[work.stream.index()], &trace.details[work.detail]);
-            let (tally, start_ns, end_ns) = (&mut tallies[index], work.start_ns.max(from_ns), work.end_ns().min(to_ns));
-            let idle_since_ns =
-                tally.all.bounds().map(|bounds| bounds.1).filter(|since| start_ns - since >= NOTABLE_IDLE_NS);
-            if let Some((since_ns, launch)) = idle_since_ns.zip(work.call).filter(|(since, _)| tally.is_steady(*since))
-            {
-                gaps.push(Gap { tally: index, start_ns: since_ns, end_ns: start_ns, launch });
-            }
-            tally.all.push(start_ns, end_ns);
-            if causes[work.detail.index()] == Cause::Collective {
-                tally.communication.push(start_ns, end_ns);
-                tally.collectives.push((id, tally.kernel_count));
-            } else if matches!(detail.kind, WorkKind::Kernel | WorkKind::Graph) {
-                tally.compute.push(start_ns, end_ns);
-                tally.kernel_count += 1;
-                if !self.skips_steps && tally.is_steady(start_ns) {
-                    count(tally.kernels.entry(detail.name).or_default(), work.duration_ns);
-                }
-            }
-        }
-        if !self.skips_steps {
-            name_gaps(trace, gaps, tallies);
-        }
-    }
-
     fn member(&mut self, scope: &Scope, (process, number): (&Process, u32), mut tally: Tally) -> Member {
         let (trace, device) = (scope.trace, process.devices[&number]);
         tally.settle(process, i64::MAX);
@@ -299,35 +191,6 @@ fn mark_bystanders(members: &mut [Member]) {
     let most_ns = members.iter().map(busy_ns).max().unwrap_or(0);
     for member in members.iter_mut().filter(|member| member.rank.is_some() && member.collectives.is_empty()) {
         member.is_bystander = busy_ns(member) < most_ns / BYSTANDER_PARTS;
-    }
-}
-
-fn take_steps(tally: &mut Tally, steps: &[crate::steps::Step]) {
-    let steady = tally.steady.insert(Intervals::default());
-    for step in steps {
-        let (start_ns, end_ns) = step.extent_ns();
-        if !step.warm_up {
-            steady.push(start_ns, end_ns);
-        }
-        let times = Times { elapsed_ns: end_ns - start_ns, ..Times::default() };
-        tally.steps.push(Step { is_warm_up: step.warm_up, kind: step.kind, start_ns, times });
-        tally.step_times.push(Times::default());
-    }
-}
-
-/// Books each gap to the range that the launching thread was in halfway through it.
-fn name_gaps(trace: &Trace, mut gaps: Vec<Gap>, tallies: &mut [Tally]) {
-    let middle_ns = |gap: &Gap| gap.start_ns.midpoint(gap.end_ns);
-    gaps.sort_by_key(middle_ns);
-    let is_range = |detail: &SpanDetail| detail.kind == SpanKind::Range;
-    let moments = gaps.iter().map(|gap| (trace.calls[gap.launch].thread, middle_ns(gap), 1));
-    for (gap, range) in gaps.iter().zip(open_spans::innermost_at(trace, is_range, moments)) {
-        // One that goes on far beyond the gap, as a step's does, does not tell what the host was doing.
-        let range =
-            range.map(|range| &trace.spans[range]).filter(|range| range.duration_ns / 4 <= gap.end_ns - gap.start_ns);
-        if let Some(name) = range.map(|range| trace.span_details[range.detail].name) {
-            count(tallies[gap.tally].idle_in_ranges.entry(name).or_default(), gap.end_ns - gap.start_ns);
-        }
     }
 }
 

@@ -12,6 +12,7 @@ pub mod kinds;
 pub mod matching;
 pub mod member;
 mod on_host;
+mod tally;
 
 use std::collections::BTreeSet;
 

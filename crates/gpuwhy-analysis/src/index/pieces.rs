@@ -32,7 +32,7 @@ pub(crate) fn has_early_untimed(trace: &Trace, share: &Range<i64>) -> bool {
 }
 
 /// The rows that start in a piece's share.
-pub fn share_of<T>(rows: &[T], share: &Range<i64>, start_ns: impl Fn(&T) -> i64) -> Range<usize> {
+pub(crate) fn share_of<T>(rows: &[T], share: &Range<i64>, start_ns: impl Fn(&T) -> i64) -> Range<usize> {
     let place = |time_ns: i64| rows.partition_point(|row| start_ns(row) < time_ns);
     place(share.start)..place(share.end)
 }

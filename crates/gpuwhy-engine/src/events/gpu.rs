@@ -8,7 +8,7 @@ use crate::OpenTrace;
 use gpuwhy_analysis::index::scope::range_name;
 use gpuwhy_analysis::names::Explanation;
 use gpuwhy_trace::format::{Detail, WorkKind};
-use gpuwhy_trace::{Stream, Trace, Work};
+use gpuwhy_trace::{Id, Stream, Trace, Work};
 
 fn work(trace: &Trace, at: usize) -> &Work {
     &trace.work.as_slice()[at]
@@ -30,7 +30,8 @@ fn stream(trace: &Trace, at: usize) -> &Stream {
     &trace.streams[work(trace, at).stream]
 }
 
-const ID: &[EventColumn] = &[integer("id", "Unique among all GPU work", |trace, at| index(trace.work_id(at)))];
+const ID: &[EventColumn] =
+    &[integer("id", "Unique among all GPU work", |trace, at| index(trace.work_id(Id::new(at))?))];
 const NAME: &[EventColumn] =
     &[text("name", "The kernel's whole name, demangled", |trace, at| stored(trace, detail(trace, at).name))];
 const TIMES: &[EventColumn] = time_columns!(work);
@@ -48,7 +49,7 @@ const PLACE: &[EventColumn] = &[
 ];
 
 const ORIGIN: &[EventColumn] = &[
-    integer("call_id", "Its launch's row in `calls`", |trace, at| index(trace.call_id(work(trace, at).call?.index()))),
+    integer("call_id", "Its launch's row in `calls`", |trace, at| index(trace.call_id(work(trace, at).call?)?)),
     integer("correlation", "The producer's id of the launch", |trace, at| {
         small(Some(work(trace, at).correlation).filter(|&id| id != 0))
     }),

@@ -34,7 +34,7 @@ pub static CALLS: EventTable = EventTable {
     has: |trace, at| trace.scope().has_call(Id::new(at)),
     times_ns: Some(|trace, at| (trace.calls.as_slice()[at].start_ns, trace.calls.as_slice()[at].end_ns())),
     column_groups: &[
-        &[integer("id", ID, |trace, at| index(trace.call_id(at)))],
+        &[integer("id", ID, |trace, at| index(trace.call_id(Id::new(at))?))],
         &[
             text("name", "As the program or the API has it", |trace, at| stored(trace, call(trace, at).name)),
             text(
@@ -77,7 +77,7 @@ pub static SPANS: EventTable = EventTable {
     has: |trace, at| trace.scope().has_span(&trace.spans.as_slice()[at]),
     times_ns: Some(|trace, at| (trace.spans.as_slice()[at].start_ns, trace.spans.as_slice()[at].end_ns())),
     column_groups: &[
-        &[integer("id", ID, |trace, at| index(trace.span_id(at)))],
+        &[integer("id", ID, |trace, at| index(trace.span_id(Id::new(at))?))],
         &[
             text("kind", "`range`, `process_range`, `mark`, `operator`, `python_frame` or `overhead`", |trace, at| {
                 known(span(trace, at).kind.as_str())
@@ -97,7 +97,7 @@ pub static SPANS: EventTable = EventTable {
                 Some(trace.spans.as_slice()[at].open.into())
             }),
             integer("parent_id", "The innermost span of its thread that holds it", |trace, at| {
-                index(trace.span_id(trace.parent_of(at)?.index()))
+                index(trace.span_id(trace.parent_of(at)?)?)
             }),
         ],
     ],
@@ -111,7 +111,7 @@ pub static SYNCS: EventTable = EventTable {
     shelf: Some(Shelf::Syncs),
     has: |trace, at| trace.scope().has_call(trace.syncs[at].call),
     column_groups: &[&[
-        integer("call_id", "Its row in `calls`", |trace, at| index(trace.call_id(trace.syncs[at].call.index()))),
+        integer("call_id", "Its row in `calls`", |trace, at| index(trace.call_id(trace.syncs[at].call)?)),
         text(
             "class",
             "`device_sync`, `stream_sync`, `event_sync`, `event_record`, `stream_wait` or `query`",
@@ -124,7 +124,7 @@ pub static SYNCS: EventTable = EventTable {
             large(Some(trace.streams[trace.syncs[at].stream?].number))
         }),
         integer("record_call_id", "The call that recorded the event waited for", |trace, at| {
-            index(trace.call_id(trace.syncs[at].record?.index()))
+            index(trace.call_id(trace.syncs[at].record?)?)
         }),
         integer("record_stream", "The stream on which that event was recorded", |trace, at| {
             large(Some(trace.streams[trace.syncs[at].record_stream?].number))
@@ -169,9 +169,7 @@ pub static ALLOCATIONS: EventTable = EventTable {
             quantity("pool_reserved_bytes", Unit::Bytes, "What that allocator held from the driver", |trace, at| {
                 large(trace.allocations[at].pool_reserved_bytes)
             }),
-            integer("call_id", "Its row in `calls`", |trace, at| {
-                index(trace.call_id(trace.allocations[at].call?.index()))
-            }),
+            integer("call_id", "Its row in `calls`", |trace, at| index(trace.call_id(trace.allocations[at].call?)?)),
         ],
         process_columns!(|trace, at| trace.allocations[at].process),
     ],

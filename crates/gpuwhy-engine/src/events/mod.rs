@@ -15,9 +15,10 @@ use gpuwhy_analysis::index::long_events::NeedsWhole;
 use gpuwhy_trace::Trace;
 use gpuwhy_trace::format::Text;
 
-use self::paged::{Paged, Shelf};
+use self::paged::Paged;
 use crate::OpenTrace;
 use crate::column::{Column, Unit};
+use crate::piece::Shelf;
 use crate::relation::{Cell, ColumnSet, Relation};
 
 pub static TABLES: &[&EventTable] = &[

@@ -7,45 +7,12 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use gpuwhy_analysis::index::long_events::{LongEvents, NeedsWhole};
-use gpuwhy_analysis::index::pieces::share_of;
-use gpuwhy_trace::Trace;
 
 use super::{EventTable, Events};
 use crate::OpenTrace;
+use crate::piece::Shelf;
 use crate::relation::{Cell, ColumnSet, Relation};
 use crate::stored::{Filling, Stored};
-
-/// The rows that a long run keeps on disk.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Shelf {
-    Work,
-    Calls,
-    Spans,
-    Syncs,
-    Allocations,
-}
-
-impl Shelf {
-    fn share_of(self, trace: &Trace, share: &Range<i64>) -> Range<usize> {
-        match self {
-            Shelf::Work => share_of(&trace.work, share, |it| it.start_ns),
-            Shelf::Calls => share_of(&trace.calls, share, |it| it.start_ns),
-            Shelf::Spans => share_of(&trace.spans, share, |it| it.start_ns),
-            Shelf::Syncs => share_of(&trace.syncs, share, |it| trace.calls[it.call].start_ns),
-            Shelf::Allocations => share_of(&trace.allocations, share, |it| it.time_ns),
-        }
-    }
-
-    /// `None` where only the pieces tell.
-    fn count_before(self, long: &LongEvents, time_ns: i64) -> Option<usize> {
-        match self {
-            Shelf::Work => Some(long.packed.work.count_before(time_ns)),
-            Shelf::Calls => Some(long.packed.calls.count_before(time_ns)),
-            Shelf::Spans => Some(long.packed.spans.count_before(time_ns)),
-            Shelf::Syncs | Shelf::Allocations => None,
-        }
-    }
-}
 
 pub(super) struct Paged {
     home: Arc<OpenTrace>,
@@ -79,7 +46,7 @@ impl Paged {
         let mut paged = Paged { home, long, table, shelf, wanted, pages, ends: Vec::new() };
         for at in 0..paged.pages.len() {
             let counted = || paged.ends.last().unwrap_or(&0) + paged.page(at).map_or(0, Stored::indexes);
-            paged.ends.push(shelf.count_before(&paged.long, paged.pages[at].0.end).unwrap_or_else(counted));
+            paged.ends.push(shelf.count_in_run(&paged.long, paged.pages[at].0.end).unwrap_or_else(counted));
         }
         Ok(paged)
     }
@@ -90,7 +57,8 @@ impl Paged {
             self.long.unless_failed(self.long.long.add_tensors(&mut trace, share))?;
         }
         let rows = self.shelf.share_of(&trace, share);
-        let events = Events::new(self.home.piece(&self.long, trace, share.clone()).into(), self.table);
+        let piece = OpenTrace::piece(self.home.clone(), self.long.clone(), trace, share.clone());
+        let events = Events::new(piece.into(), self.table);
         let mut page = Filling::new(self.table.columns().map(|it| it.column.unit.stored_as()), self.wanted);
         for row in rows {
             if events.has(row) { page.add(|column| events.cell(row, column)) } else { page.skip() }

@@ -8,6 +8,7 @@ use gpuwhy_analysis::diff::Diff;
 use gpuwhy_analysis::ranks::collectives::{self, CollectiveRow};
 use gpuwhy_analysis::ranks::heat::{self, HeatMap};
 use gpuwhy_analysis::ranks::tables::{self, RankRow};
+use gpuwhy_engine::Clocks;
 use serde::Serialize;
 use ts_rs::TS;
 
@@ -46,7 +47,7 @@ pub fn ranks(view: &View) -> Result<Option<Ranks<'_>>> {
     }
     let job = view.session.job()?;
     // The heat map leads to the timeline, so it needs that one's times where they are not the recorded ones.
-    let on_timeline = (!view.has_recorded_times()).then(|| anyhow::Ok(view.whole()?.job()?)).transpose()?;
+    let on_timeline = (!view.has_recorded_times()).then(|| view.session.trace(Clocks::Aligned)?.job()).transpose()?;
     Ok(Some(Ranks {
         verdict: job.overview().verdict,
         warnings: &job.warnings,

@@ -18,7 +18,7 @@ use gpuwhy_analysis::timeline::{Event, Rows, Timeline, inspect};
 use gpuwhy_engine::comparison::compare;
 use gpuwhy_engine::long_recording::UNREADABLE;
 use gpuwhy_engine::note::{self, Note};
-use gpuwhy_engine::{Clocks, OpenTrace, Session};
+use gpuwhy_engine::{Clocks, Session};
 use gpuwhy_trace::{Progress, Trace};
 
 use super::diagnosis::{self, Diagnosis};
@@ -84,11 +84,6 @@ impl View {
             folded_model: OnceLock::new(),
             search: Mutex::new(None),
         }))
-    }
-
-    /// For the pages that need all events with their links. A long recording is read again for them.
-    pub fn whole(&self) -> Result<&'static OpenTrace> {
-        Ok(self.session.trace(Clocks::Aligned)?)
     }
 
     /// What goes with every table.
