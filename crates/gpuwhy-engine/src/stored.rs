@@ -66,7 +66,8 @@ impl Filling {
         }
     }
 
-    pub fn finish(self) -> Stored {
+    pub fn finish(mut self) -> Stored {
+        self.stored.columns.iter_mut().flatten().for_each(|values| values.cells.shrink_to_fit());
         self.stored
     }
 }

@@ -133,6 +133,11 @@ impl<T: Cells<N>, const N: usize> Packed<T, N> {
         rows.iter().for_each(|row| self.push(row));
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.blocks.shrink_to_fit();
+        self.bytes.shrink_to_fit();
+    }
+
     pub fn count(&self) -> usize {
         self.blocks.len() * BLOCK_ROWS + self.last_rows.len()
     }
