@@ -48,22 +48,33 @@ pub(super) fn ends(cast: &Cast, level: &Level, calls: &[GpuCall], tokens: &[u32]
     // What follows the last training step may begin as the next one would have, as a validation does.
     let mark = marks[marks.len() - 1];
     let recent = &calls[mark.saturating_sub(level.usual)..mark];
-    let latest = recent.iter().rev().map(|call| cast.of(call)).find(|roles| roles.has_any(MATRIX | OPTIMIZER));
+    let latest = recent.iter().rposition(|call| cast.of(call).has_any(MATRIX | OPTIMIZER));
+    let update = latest.filter(|&latest| cast.of(&recent[latest]).has_any(OPTIMIZER));
     let forward = calls[mark..mark + most].iter().position(|call| cast.of(call).has_any(MATRIX | LOOKUP));
-    if let Some(forward) = forward.filter(|_| latest.is_some_and(|roles| roles.has_any(OPTIMIZER))) {
+    let mut most_back = 0;
+    if let Some((update, forward)) = update.zip(forward) {
         (least, most) = (0, forward);
+        most_back = (recent.len() - 1 - update).min(level.anchor_length() - 1);
     }
-    let pause_ns = |tail: &usize| {
-        let pause = |mark: &usize| Some(calls.get(mark + tail)?.start_ns - calls[mark + tail - 1].end_ns);
+    let pause_ns = |tail: usize, back: usize| {
+        let before = |next: usize| Some(calls.get(next)?.start_ns - calls[next - 1].end_ns);
+        let pause = |mark: &usize| before(mark + tail - back);
         median(&mut Vec::from_iter(marks.iter().step_by(marks.len().div_ceil(9)).filter_map(pause)))
     };
     let known = cast.closing_call.and_then(|id| {
         let end = calls.iter().rposition(|call| call.id == id)? + 1;
         Some(end - marks.iter().rfind(|&&mark| mark <= end)?).filter(|&tail| tail < level.usual)
     });
-    let at_pause = |tails: RangeInclusive<usize>| tails.rev().max_by_key(pause_ns);
+    let at_pause = |tails: RangeInclusive<usize>| tails.rev().max_by_key(|&tail| pause_ns(tail, 0));
     let mut tail = known.or_else(|| at_pause(least..=most)).unwrap_or(most);
     let (mut back, mut is_last_cut_off) = (0, false);
+    // The anchor may then have taken in the first calls of the next step.
+    if let Some(inside) = (1..=most_back).max_by_key(|&back| pause_ns(0, back))
+        && known.is_none()
+        && pause_ns(0, inside) > pause_ns(tail, 0)
+    {
+        (tail, back) = (0, inside);
+    }
     // A run that is stopped in the middle of a step does not show where one ends.
     if let Some(&[from, to]) = marks.windows(2).rfind(|ends| known.is_none() && ends[1] - ends[0] == level.usual)
         && let Some(turn) = Turn::of(cast, &calls[from..to], &calls[mark..], tail)
@@ -76,7 +87,7 @@ pub(super) fn ends(cast: &Cast, level: &Level, calls: &[GpuCall], tokens: &[u32]
         if level.usual - last.start() < level.anchor_length() {
             (tail, back) = (0, level.usual - last.end());
         } else {
-            tail = at_pause(first.clone()).unwrap_or(tail);
+            (tail, back) = (at_pause(first.clone()).unwrap_or(tail), 0);
             is_last_cut_off = closes(&calls[from..from + tail]) && !closes(&calls[mark..]);
         }
     }

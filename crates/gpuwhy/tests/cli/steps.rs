@@ -21,6 +21,12 @@ fn a_run_that_ends_in_a_training_step_keeps_its_validation_apart() {
 }
 
 #[test]
+fn the_first_step_of_a_validation_has_its_upload_as_the_others_do() {
+    let validation = steps("lightning", "").into_iter().filter(|step| step["kind"] == "validate");
+    assert_eq!(Vec::from_iter(validation.map(|step| step["launched"].clone())), [126; 30]);
+}
+
+#[test]
 fn making_the_optimizers_state_is_no_step_of_a_short_run() {
     let counted = steps("vit_fp32", "--to 61.777s").into_iter().filter(|step| step["warm_up"] == false);
     let kinds = Vec::from_iter(counted.map(|step| step["kind"].clone()));
