@@ -50,10 +50,10 @@ pub(super) fn ends(cast: &Cast, level: &Level, calls: &[GpuCall], tokens: &[u32]
     let recent = &calls[mark.saturating_sub(level.usual)..mark];
     let latest = recent.iter().rposition(|call| cast.of(call).has_any(MATRIX | OPTIMIZER));
     let update = latest.filter(|&latest| cast.of(&recent[latest]).has_any(OPTIMIZER));
-    let forward = calls[mark..mark + most].iter().position(|call| cast.of(call).has_any(MATRIX | LOOKUP));
+    let forward = calls[mark..].iter().take(level.usual).position(|call| cast.of(call).has_any(MATRIX | LOOKUP));
     let mut most_back = 0;
     if let Some((update, forward)) = update.zip(forward) {
-        (least, most) = (0, forward);
+        (least, most) = (0, most.min(forward));
         most_back = (recent.len() - 1 - update).min(level.anchor_length() - 1);
     }
     let pause_ns = |tail: usize, back: usize| {

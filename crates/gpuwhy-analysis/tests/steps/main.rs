@@ -74,6 +74,28 @@ fn validation_between_epochs_has_steps_of_its_own_kind() {
 }
 
 #[test]
+fn a_step_begins_with_its_upload_where_the_last_validation_begins_alike() {
+    let mut program = Program::new(true);
+    for step in 0..42 {
+        program.host_ns += 3_000_000;
+        program.copy(Direction::HostToDevice);
+        program.launch(&["normalize"]);
+        if step % 14 < 10 {
+            program.launch(&["random_crop"]);
+            program.train();
+        } else {
+            program.forward(GEMM, 64);
+            program.launch(&[LOSS]);
+        }
+    }
+    let steps = gpuwhy_analysis::steps::find_steps(&Scope::whole(&program.finish()));
+    assert_eq!(
+        Vec::from_iter(steps.iter().map(|step| step.launched)),
+        [[98; 10].as_slice(), &[46; 4]].concat().repeat(3)
+    );
+}
+
+#[test]
 fn a_run_that_is_stopped_anywhere_in_a_step_has_the_steps_before_it() {
     let mut one = Program::new(true);
     one.train();
