@@ -40,7 +40,6 @@ use writer::Mailbox;
 pub struct Recorder {
     pub settings: &'static Settings,
     pub pid: u32,
-    pub started_ns: i64,
     /// Keeps the correlation ids from before a reset of the vendor's counter apart from those after it.
     pub first_correlation: AtomicU32,
     pub threads: ThreadLogs,
@@ -114,7 +113,6 @@ impl Recorder {
         let recorder: &'static Recorder = Box::leak(Box::new(Recorder {
             settings,
             pid: std::process::id(),
-            started_ns: now_ns(),
             first_correlation: 0.into(),
             threads: ThreadLogs::new(settings.memory_bytes / 4),
             stacks: StackTaker::new(settings.memory_bytes / 16),
