@@ -36,7 +36,13 @@ fn find_loop(cast: &Cast, calls: &[GpuCall], seams: &[usize]) -> Option<Loop> {
     let levels = pattern::levels(&tokens);
     let choice = Nest { cast, calls, tokens: &tokens, levels: &levels }.choose()?;
     let level = levels[choice.level].clone();
-    let ends_of_steps = ends(cast, &level, calls, &tokens, seams);
+    let mut ends_of_steps = ends(cast, &level, calls, &tokens, seams);
+    // The first backward pass makes the gradients that later ones add to, and so may lack the anchor.
+    let second = ends_of_steps[0].saturating_sub(level.usual);
+    let before = cast.of_all(&calls[second.saturating_sub(level.usual)..second]);
+    if before.has_any(BACKWARD) && before.has_any(OPTIMIZER) && tokens[second - 1] == tokens[ends_of_steps[0] - 1] {
+        ends_of_steps.insert(0, second);
+    }
     let mut iterations: Vec<Range<usize>> = Vec::new();
     let mut start = ends_of_steps[0].saturating_sub(level.usual);
     for end in ends_of_steps {
