@@ -72,6 +72,8 @@ def test_a_wrong_option_or_value_does_not_parse(shell):
 def test_commands_work(shell, tmp_path, page):
     if page.name == "kernels.md":
         shutil.copy(tmp_path / "kernels.gpuwhy", tmp_path / "train.gpuwhy")
+    if page.name == "findings.md":
+        shutil.copy(ROOT / "crates/gpuwhy/tests/recordings/jax/block.gpuwhy", tmp_path / "loop.gpuwhy")
     if page.name == "model.md":
         for name in ("train.json.gz", "train.gpuwhy"):
             shutil.copy(ROOT / "workloads/field/shapes/attention.shapes.json.gz", tmp_path / name)
