@@ -54,6 +54,10 @@ impl Roles {
         self.0 & wanted.0 != 0
     }
 
+    fn without(self, unwanted: Roles) -> Roles {
+        Roles(self.0 & !unwanted.0)
+    }
+
     pub fn only(self, wanted: Roles) -> Roles {
         Roles(self.0 & wanted.0)
     }
@@ -149,7 +153,23 @@ impl<'s, 'a> Cast<'s, 'a> {
         };
         let roles = |call: &GpuCall| cast.by_itself(call) | OPTIMIZER.when(optimizer_steps.contains(call.start_ns));
         cast.of_calls = calls.iter().map(roles).collect();
+        cast.take_slices_for_reads(calls);
         cast
+    }
+
+    /// A slice that is copied within the GPU only to be downloaded is no input.
+    fn take_slices_for_reads(&mut self, calls: &[GpuCall]) {
+        let trace = self.trace;
+        let bytes = |call: &GpuCall, direction| {
+            call.detail.map(|work| &trace.details[work]).filter(|work| work.direction == direction)?.bytes
+        };
+        for pair in calls.windows(2).filter(|pair| self.tokens[pair[1].token as usize].has_any(DOWNLOAD)) {
+            let slice = bytes(&pair[0], Direction::DeviceToDevice);
+            if slice.is_some() && slice == bytes(&pair[1], Direction::DeviceToHost) {
+                let roles = &mut self.of_calls[pair[0].place as usize];
+                *roles = roles.without(INPUT);
+            }
+        }
     }
 
     pub fn tokens(&self) -> usize {

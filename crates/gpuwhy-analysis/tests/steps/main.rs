@@ -295,6 +295,20 @@ fn a_simulation_that_is_looked_at_every_few_steps_has_those_steps() {
 }
 
 #[test]
+fn a_slice_that_is_copied_out_to_be_read_is_no_new_input() {
+    let run = |copied_bytes: u64| {
+        kinds(move |program| {
+            for _ in 0..6 {
+                (0..20).for_each(|_| program.launch(&["force", "drift"]));
+                program.copy_of(Direction::DeviceToDevice, Some(copied_bytes));
+                program.copy_of(Direction::DeviceToHost, Some(4));
+            }
+        })
+    };
+    assert_eq!([4, 1 << 20].map(run), [[(Step, 120)], [(Step, 6)]]);
+}
+
+#[test]
 fn a_pool_that_copies_for_another_thread_has_no_steps_of_its_own() {
     let program = |program: &mut Program| {
         for step in 0..20 {

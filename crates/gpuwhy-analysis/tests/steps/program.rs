@@ -100,8 +100,12 @@ impl Program {
     }
 
     pub fn copy(&mut self, direction: Direction) {
+        self.copy_of(direction, None);
+    }
+
+    pub fn copy_of(&mut self, direction: Direction, bytes: Option<u64>) {
         self.call("cudaMemcpyAsync", 5000);
-        self.work(Detail { kind: WorkKind::Copy, direction, ..Default::default() }, self.correlation);
+        self.work(Detail { kind: WorkKind::Copy, direction, bytes, ..Default::default() }, self.correlation);
     }
 
     pub fn download(&mut self) {
