@@ -168,7 +168,17 @@ impl<'s> Gap<'s> {
 
     /// How long the thread stayed on that line afterwards.
     fn stayed_ns(&self) -> i64 {
-        let staying = self.after.iter().take_while(|sample| sample.stack.python == self.line()).count();
+        self.until_ns(self.after.iter().take_while(|sample| sample.stack.python == self.line()).count())
+    }
+
+    /// On a busy host the thread wakes late, and its samples show that it is still in the wait.
+    fn late_wake_ns(&self, host: Host) -> Option<i64> {
+        let asleep = self.after.iter().take_while(|sample| host.marks(sample.stack).awaits_gpu).count();
+        (asleep > self.waking().len()).then(|| self.until_ns(asleep))
+    }
+
+    /// The time that so many of the samples after the work's end stand for.
+    fn until_ns(&self, staying: usize) -> i64 {
         match (self.after[..staying].last().or(self.before.last()), self.after.get(staying)) {
             (Some(last), Some(next)) => last.time_ns.midpoint(next.time_ns) - self.ready_ns,
             _ => self.lag_ns,
@@ -235,7 +245,7 @@ fn for_results(host: Host, gaps: &[Gap]) -> Vec<(Index, CallbackWait)> {
     let is_seen = gaps.iter().flat_map(|gap| gap.before.iter().chain(gap.after)).any(|sample| is_waiting(&sample));
     let is_wait = |gap: &&Gap| match (verdict(gap), gap.reason) {
         (Some(true), _) => true,
-        _ if gap.lag_ns > LONGEST_WAKE_NS => false,
+        _ if gap.lag_ns > LONGEST_WAKE_NS => gap.late_wake_ns(host).is_some(),
         (verdict, Reason::Result) => verdict.is_none() && ayes > noes,
         // A download that the program started ahead of time holds nothing up.
         _ => is_seen || noes < FEWEST_CPU_SAMPLES,
@@ -255,7 +265,8 @@ fn for_results(host: Host, gaps: &[Gap]) -> Vec<(Index, CallbackWait)> {
         let waiting = if gap.waited_ns() >= WELL_SAMPLED_NS { share(&mut gap.before.iter()) } else { waiting };
         let lead_ns = (gap.waited_ns() as f64 * (1.0 - waiting)) as i64;
         let stack = gap.before.iter().chain(gap.after).find(is_waiting).map(|sample| sample.stack);
-        gap.as_wait(lead_ns, (gap.lag_ns.min(LONGEST_WAKE_NS) as f64 * waking) as i64, stack)
+        let usual_wake_ns = (gap.lag_ns.min(LONGEST_WAKE_NS) as f64 * waking) as i64;
+        gap.as_wait(lead_ns, gap.late_wake_ns(host).unwrap_or(usual_wake_ns), stack)
     };
     waits.iter().map(wait).collect()
 }

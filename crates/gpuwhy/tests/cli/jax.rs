@@ -1,5 +1,5 @@
 //! JAX waits with no sync, and copies from threads of its own. The recordings are from an H100, of
-//! `workloads/jax_waits.py LOOP 8192` and of two programs of `bench/field/trials`.
+//! `workloads/jax_waits.py LOOP 8192`, of `read 12288` on a busy host, and of two programs of `bench/field/trials`.
 
 use serde_json::{Value, json};
 
@@ -49,6 +49,15 @@ fn a_wait_is_a_sync_at_its_line_and_work_that_takes_as_long_is_not() {
     ] {
         assert_eq!(leading(&ask("report", name)), expected, "{name}");
     }
+}
+
+#[test]
+fn a_thread_that_wakes_late_from_a_read_does_no_work_of_its_own() {
+    let report = ask("report", "read_on_busy_host");
+    assert_eq!(
+        (column(&report["findings"], "rule"), leading(&report)),
+        (json!(["blocking_sync"]), json!(["blocking_sync", 46]))
+    );
 }
 
 #[test]
