@@ -98,6 +98,7 @@ fn find(context: &Context) -> Vec<Candidate> {
     let trigger = match (has_new_shapes, instances.len()) {
         (true, 1) => " It comes with a shape that the program had not used before.",
         (true, _) => " It keeps coming with shapes that the program had not used before.",
+        (false, 1) => " No kernel gets a new shape then. If that is the code's first use, run it during the warm-up.",
         (false, _) => " No kernel gets a new shape then, so something else sets it off.",
     };
     let message = |when: &str| format!("The GPU waits while {doing} {when}.{trigger}");
