@@ -5,7 +5,7 @@ use gpuwhy_trace::{Call, Id, Stack, Thread};
 use rustc_hash::FxHashMap;
 
 use super::Analysis;
-use super::graph::Index;
+use super::graph::{Index, Wait};
 use crate::base::durations::heaviest;
 use crate::base::thresholds::findings::FEWEST_CPU_SAMPLES;
 use crate::base::thresholds::replay::{
@@ -120,7 +120,10 @@ impl Analysis<'_> {
         let has_episodes = host.has_episodes();
         let purpose = |call: Index| {
             let detail = graph.call_detail(call);
-            let may_load = may_load_module(detail, self.baseline.calls[call as usize].own_ns);
+            let timing = &self.baseline.calls[call as usize];
+            let has_waited = matches!(timing.wait, Wait::Device(_));
+            let may_load =
+                may_load_module(detail, if has_waited { graph.call(call).duration_ns } else { timing.own_ns });
             let loads = detail.traits.loads_code || (may_load && is_first_launch(call));
             let known = has_episodes.then(|| host.purpose_of(graph.call_id(call))).flatten();
             Some((call, known.or(loads.then_some(Activity::Compilation(Compiler::ModuleLoading)))?))

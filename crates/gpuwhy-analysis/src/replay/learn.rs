@@ -21,10 +21,11 @@ use super::shared_sms::SharedSms;
 use super::stream_order::{self, Mark, Resource, StreamOrder};
 use crate::base::hardware;
 use crate::base::thresholds::replay::{
-    CLOCK_SKEW_NS, FULL_QUEUE, INLINE_COPY_BYTES, LONGEST_LAG_NS, LONGEST_SEMAPHORE_LAG_NS, STAGING_NS, USUAL_CALL_NS,
-    USUAL_LAUNCH_LAG_NS, USUAL_QUEUE_LAG_NS, USUAL_SEMAPHORE_LAG_NS,
+    CLOCK_SKEW_NS, FULL_QUEUE, INLINE_COPY_BYTES, LONGEST_LAG_NS, LONGEST_LOADING_NS, LONGEST_SEMAPHORE_LAG_NS,
+    STAGING_NS, USUAL_CALL_NS, USUAL_LAUNCH_LAG_NS, USUAL_QUEUE_LAG_NS, USUAL_SEMAPHORE_LAG_NS,
 };
 use crate::collectives::Matched;
+use crate::index::host::may_load_module;
 use crate::index::scope::Scope;
 use crate::steps::window::Window;
 
@@ -146,8 +147,8 @@ impl Learner<'_> {
         let has_blocked = awaited.time_ns > call.start_ns;
         let own_ns = if has_blocked { call.duration_ns.min(USUAL_CALL_NS) } else { call.duration_ns };
         let slack_ns = call.end_ns() - awaited.time_ns;
-        // What a free does after waiting is its own work, and stays when there is nothing to wait for.
-        let own_ns = if has_blocked && self.graph.class(index) == CallClass::Free {
+        // What a free or a module's loading does after waiting is its own work, and stays with nothing to wait for.
+        let own_ns = if has_blocked && matches!(wait, Wait::Device(_)) && !self.graph.class(index).is_sync() {
             slack_ns.clamp(own_ns, call.duration_ns)
         } else {
             own_ns
@@ -205,6 +206,14 @@ impl Learner<'_> {
             return fence;
         }
         let on_device = |number| self.any_stream.get(&(process, number)).copied().flatten().map(Wait::Device);
+        if detail.traits.loads_code || may_load_module(detail, call.duration_ns) {
+            let own_device = self.graph.work_of(index).next().map(|work| Wait::Device(self.graph.event(work).stream));
+            if let Some(loading) =
+                own_device.or_else(|| on_device(detail.device_number)).and_then(|it| self.loading(index, it))
+            {
+                return loading;
+            }
+        }
         let sync = || trace.sync_of(self.graph.call_id(index));
         let recorded = match detail.class {
             _ if detail.captured => None,
@@ -237,6 +246,13 @@ impl Learner<'_> {
                 inferred.filter(is_later).or(recorded).unwrap_or((Wait::None, Mark::NONE))
             }
         }
+    }
+
+    /// A module is loaded only onto an idle GPU, so that call returns just after the work before it has ended.
+    fn loading(&self, index: Index, device: Wait) -> Option<(Wait, Mark)> {
+        let (call, awaited) = (self.graph.call(index), self.stream_order.awaited(device));
+        let longest_ns = (awaited.time_ns - call.start_ns).min(LONGEST_LOADING_NS);
+        (0..=longest_ns).contains(&(call.end_ns() - awaited.time_ns)).then_some((device, awaited))
     }
 
     /// A graphics API's wait names its submissions, so nothing has to be inferred.

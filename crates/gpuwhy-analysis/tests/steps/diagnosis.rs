@@ -168,3 +168,38 @@ fn a_kernel_that_starts_early_and_waits_inside_itself_gains_from_a_faster_produc
     .unwrap();
     assert!((result.saving_ns / result.steps.unwrap().count as i64 - 500_000).abs() < 2000, "{}", result.saving_ns);
 }
+
+/// Ten steps of a kernel of 10 ms. After the fifth comes a call that returns that long after the GPU has finished.
+fn with_a_slow_call(name: &str, after_gpu_ns: i64) -> Program {
+    let mut program = Program::new(false);
+    program.rows.property(None, keys::PRODUCER, keys::GPUWHY);
+    for step in 1..=10 {
+        program.range("step", |program| {
+            program.launch(&["slow"]);
+            let slow = program.rows.batch.work.last_mut().unwrap();
+            slow.duration_ns = 10_000_000;
+            program.gpu_ns = slow.start_ns + slow.duration_ns;
+            if step == 5 {
+                program.call(name, program.gpu_ns - program.host_ns + after_gpu_ns);
+                let first = Detail { kind: WorkKind::Kernel, name: program.rows.text("new"), ..Default::default() };
+                (name == "cudaLaunchKernel").then(|| program.work(first, program.correlation));
+            }
+        });
+    }
+    program
+}
+
+#[test]
+fn loading_a_module_waits_for_the_gpu_and_so_gains_from_faster_kernels() {
+    let saved_ms = |name, after_gpu_ns| {
+        let trace = with_a_slow_call(name, after_gpu_ns).finish();
+        let scope = Scope::whole(&trace);
+        let analysis = Analysis::new(&scope);
+        let change = Change { target: Target::Pattern("slow".into()), speedup: Some(2.0) };
+        let result = what_if(analysis.as_ref(), analysis.as_ref().and_then(Analysis::steps), &[change], &[]);
+        (result.unwrap().saving_ns as f64 / 1e6).round()
+    };
+    assert_eq!([saved_ms("cudaLaunchKernel", 300_000), saved_ms("cuModuleLoadData", 30_000)], [50.0; 2]);
+    // This one is busy on the host all that time.
+    assert_eq!(saved_ms("cuLibraryLoadData", 5_000_000), 25.0);
+}

@@ -41,8 +41,11 @@ pub const INLINE_COPY_BYTES: u64 = 64 << 10;
 /// A larger pageable upload returns when its last part is staged, which is at most this long before it ends.
 pub const STAGING_NS: i64 = 1_000_000;
 
-/// A slow launch waited for room in the queue if at least this much work was in it. StreamOrder hold about 1,000.
+/// A slow launch waited for room in the queue if at least this much work was in it. Queues hold about 1,000.
 pub const FULL_QUEUE: usize = 200;
+
+/// Once the GPU is idle, loading a module onto it takes at most this long. It took 0.03 to 0.5 ms on an H100.
+pub const LONGEST_LOADING_NS: i64 = 1_000_000;
 
 /// XLA lets the host get 32 computations ahead. A few more have ended by the time that the thread wakes.
 pub const FULL_CALLBACK_QUEUE: usize = 28;

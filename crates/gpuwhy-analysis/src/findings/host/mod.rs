@@ -13,7 +13,7 @@ use super::{CallSite, Candidate, Context, Edit, Evidence as Instance};
 use crate::base::durations::{heaviest, total_ns};
 use crate::base::thresholds::findings::{FEWEST_CPU_SAMPLES, UNLIKE_GAP_FACTOR};
 use crate::base::units;
-use crate::index::host::{Activity, Evidence, Portion};
+use crate::index::host::{Activity, Compiler, Evidence, Portion};
 use crate::index::origins::culprit::Culprit;
 use crate::index::origins::{Source, Tally};
 use crate::replay::graph::{Index, Timing};
@@ -39,11 +39,22 @@ impl<'c, 'a> Stalls<'c, 'a> {
         Stalls { context, portions, calls }
     }
 
+    /// The GPU is still busy while a module's loading waits for it.
+    fn own_ns(&self, call: Index, activity: Activity) -> i64 {
+        match activity {
+            Activity::Compilation(Compiler::ModuleLoading) => self.context.analysis.traced.calls[call as usize].own_ns,
+            _ => self.context.graph.call(call).duration_ns,
+        }
+    }
+
     /// When each happened. Portions of one gap are one stall, as are gaps with only the cause's own calls between.
     pub fn instances(&self) -> Vec<Instance> {
         let graph = self.context.graph;
         let of_gaps = self.portions.iter().map(|(call, it)| (*call, it.start_ns, it.start_ns + it.duration_ns));
-        let of_calls = self.calls.iter().map(|&(call, _)| (call, graph.call(call).start_ns, graph.call(call).end_ns()));
+        let of_calls = self.calls.iter().map(|&(call, activity)| {
+            let end_ns = graph.call(call).end_ns();
+            (call, end_ns - self.own_ns(call, activity), end_ns)
+        });
         let (mut all, mut instances) = (Vec::from_iter(of_gaps.chain(of_calls)), Vec::<(Index, i64, i64)>::new());
         all.sort_unstable_by_key(|&(call, start_ns, end_ns)| (graph.process_of_call(call), call, start_ns, end_ns));
         let steps = self.context.analysis.steps_of_lead();
@@ -67,7 +78,7 @@ impl<'c, 'a> Stalls<'c, 'a> {
 
     /// The activity that took longest.
     pub fn activity(&self) -> Option<Activity> {
-        let of_calls = self.calls.iter().map(|&(call, it)| (it, self.context.graph.call(call).duration_ns));
+        let of_calls = self.calls.iter().map(|&(call, it)| (it, self.own_ns(call, it)));
         Some(heaviest(self.portions.iter().map(|(_, it)| (it.activity, it.duration_ns)).chain(of_calls))?.0)
     }
 
@@ -94,8 +105,8 @@ impl<'c, 'a> Stalls<'c, 'a> {
             let source = source.or_else(|| origins.of_call(graph.call_id(call)).filter(|_| is_in_call));
             source.into_iter().for_each(|source| lines.add(source, duration_ns));
         }
-        for &(call, _) in &self.calls {
-            origins.of_call(graph.call_id(call)).into_iter().for_each(|it| lines.add(it, graph.call(call).duration_ns));
+        for &(call, activity) in &self.calls {
+            origins.of_call(graph.call_id(call)).into_iter().for_each(|it| lines.add(it, self.own_ns(call, activity)));
         }
         lines
     }
