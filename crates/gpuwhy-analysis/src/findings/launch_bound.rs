@@ -91,10 +91,12 @@ pub(super) fn as_graphs(context: &Context) -> Vec<Candidate> {
     };
     let nodes: Vec<(Index, i64)> = runs.iter().flat_map(|run| context.work_of(run)).map(as_node).collect();
     let helpers = calls_of_helpers(context, &runs, belongs);
+    let gpu_ns = context.gpu_ns(&kernels);
+    let when = if gpu_ns < host_ns { "between them" } else { "after the shorter ones" };
     vec![Candidate {
         message: format!(
-            "A kernel of {} is launched {}, but the host needs {} for each, so the GPU waits between them.",
-            units::duration(context.gpu_ns(&kernels) / kernels.len() as i64),
+            "Kernels of {} on average are launched {}. The host needs {} for each, so the GPU waits {when}.",
+            units::duration(gpu_ns / kernels.len() as i64),
             context.how_often(kernels.len()),
             units::duration(host_ns / kernels.len() as i64)
         ),

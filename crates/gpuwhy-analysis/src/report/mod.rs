@@ -319,7 +319,7 @@ fn verdict(diagnosis: &Diagnosis, kernels: &[KernelRow]) -> Option<String> {
     let opening = if nothing {
         "Nothing to fix between the kernels: the GPU is simply busy"
     } else {
-        "Beyond that the GPU is simply busy"
+        "Before any fix, the GPU is mostly busy"
     };
     let next = distance_from_the_limit(diagnosis)
         .unwrap_or_else(|| format!("Faster kernels are what would help, above all {}.", top.join(" and ")));
