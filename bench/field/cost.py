@@ -51,40 +51,43 @@ def ask(worker: "subprocess.Popen[str]", is_first: bool = False) -> float:
     return float((worker.stdout.readline() if worker.stdout else "") or sys.exit(f"{worker.args!r} ended early"))
 
 
-def main() -> None:
-    gpuwhy, folder, names = sys.argv[1], Path(sys.argv[2]), sys.argv[3:] or JOBS
-    folder.mkdir(parents=True, exist_ok=True)
-    record = [gpuwhy, "run", "-f", "--no-report", "-c", "cudaProfilerApi", "-o"]
-    subprocess.run([*record, folder / "first", "--", "true"], check=True, capture_output=True)
+def recorder(gpuwhy: str, recording: Path) -> list[str]:
+    return [gpuwhy, "run", "-f", "--no-report", "-c", "cudaProfilerApi", "-o", str(recording), "--"]
 
-    def start(name: str, number: int) -> "subprocess.Popen[str]":
-        tool = [*record, str(folder / f"{name}{number // 2}"), "--"] if number % 2 else []
+
+def row(gpuwhy: str, folder: Path, name: str) -> str:
+    recordings = [folder / f"{name}{number}.gpuwhy" for number in range(PROCESSES)]
+
+    def start(tool: list[str]) -> "subprocess.Popen[str]":
         words, pipe = [*tool, sys.executable, __file__, "--work", name], subprocess.PIPE
-        environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-        return subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, env=environment)
+        return subprocess.Popen(words, stdin=pipe, stdout=pipe, text=True, env={**os.environ, "OMP_NUM_THREADS": "1"})
 
-    workers = {name: [start(name, number) for number in range(2 * PROCESSES)] for name in names}
+    workers = [start(tool) for recording in recordings for tool in ([], recorder(gpuwhy, recording))]
     *others, last = sorted(os.sched_getaffinity(0))
-    for pid in [int(ask(worker, is_first=True)) for group in workers.values() for worker in group]:
+    for pid in [int(ask(worker, is_first=True)) for worker in workers]:
         for thread in map(int, os.listdir(f"/proc/{pid}/task")):
             # The backward pass has a thread of its own, which takes turns with the main one.
             launches = thread == pid or "autograd" in Path(f"/proc/{pid}/task/{thread}/comm").read_text()
             os.sched_setaffinity(thread, [last] if launches else others)
-    turns = {name: [[ask(worker) for worker in group] for _ in range(TURNS)] for name, group in workers.items()}
-    for worker in [worker for group in workers.values() for worker in group if worker.stdin]:
-        worker.stdin.close()  # type: ignore[union-attr]
+    turns = [[ask(worker) for worker in workers] for _ in range(TURNS)]
+    for worker in workers:
+        worker.communicate()
+    bare, traced = (statistics.median(each for turn in turns for each in turn[side::2]) for side in (0, 1))
+    estimates = []
+    for recording in recordings:
+        report = json.loads(subprocess.check_output([gpuwhy, "report", recording, "--format", "json"]))
+        estimates.append(report["elapsed_ns"] / report["baseline_ns"] - 1)
+    return f"| {name} | {bare * 1e3:.4g} | {traced / bare - 1:.1%} | {statistics.median(estimates):.1%} |"
+
+
+def main() -> None:
+    gpuwhy, folder, names = sys.argv[1], Path(sys.argv[2]), sys.argv[3:] or JOBS
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run([*recorder(gpuwhy, folder / "first"), "true"], check=True, capture_output=True)
     print("| Job | Bare step, ms | Added | Estimated |\n|---|---|---|---|")
-    for name, group in workers.items():
-        bare, traced = (statistics.median(each for turn in turns[name] for each in turn[side::2]) for side in (0, 1))
-        estimates = []
-        for number, worker in enumerate(group[1::2]):
-            worker.wait()
-            words = [gpuwhy, "report", str(folder / f"{name}{number}.gpuwhy"), "--format", "json"]
-            report = json.loads(subprocess.run(words, check=True, capture_output=True).stdout)
-            estimates.append(report["elapsed_ns"] / report["baseline_ns"] - 1)
-        print(
-            f"| {name} | {bare * 1e3:.4g} | {traced / bare - 1:.1%} | {statistics.median(estimates):.1%} |", flush=True
-        )
+    # One job at a time, since the processes of all would need more than 80 GB of the GPU.
+    for name in names:
+        print(row(gpuwhy, folder, name), flush=True)
 
 
 if __name__ == "__main__":
