@@ -23,6 +23,7 @@ NVCC = ["nvcc", "-std=c++17", "-O2", "-g", "-lineinfo", "-arch=native", f"-I{WOR
 def pytest_configure(config):
     config.addinivalue_line("markers", "timed: compares times, so nothing else may use the GPU meanwhile")
     config.addinivalue_line("markers", "faults: may fault or hang the GPU, so nothing else may use it meanwhile")
+    config.addinivalue_line("markers", "serial: waits for each kernel, which is far too slow on a shared GPU")
     config.addinivalue_line("markers", "long: takes five minutes or more")
     config.addinivalue_line("markers", "in_turn: takes turns on the GPU, so only such tests may run meanwhile")
 

@@ -145,7 +145,9 @@ def test_library_code_raises_no_alarm(gpuwhy, tool):
     assert check(gpuwhy, tool, sys.executable, LIBRARY_OPS, status=0) == []
 
 
-@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize(
+    "tool", [pytest.param(it, marks=[pytest.mark.serial] * (it in ("initcheck", "streamcheck"))) for it in TOOLS]
+)
 def test_the_healthy_jobs_of_the_field_raise_no_alarm(gpuwhy, script, tool):
     errors = check(gpuwhy, tool, *script("healthy_jobs.py"), status=0, options=["--error-exitcode", "0"])
     assert {(error["kind"], (error["kernel"] or "").split("<")[0]) for error in errors} <= {RACE_OF_PYTORCH}
