@@ -118,12 +118,13 @@ class Gpuwhy:
     def order(self, verb):
         subprocess.run([self.binary, verb, self.recording], check=True)
 
-    def assert_whole(self):
-        """Returns the summary, having checked that nothing is missing from it."""
+    def assert_whole(self, repairs=()):
+        """Returns the summary, having checked that nothing is missing from it, and nothing else was repaired."""
         summary = self.stats("summary")
         trust = summary["trust"]
         missing = [trust[key] for key in ("records_lost", "launches_without_record", "times_lost", "unfinished")]
-        assert (missing, summary["warnings"]) == ([0, 0, 0, 0], [])
+        warnings = [it["message"] for it in summary["notes"] if it["level"] == "warning" and it["kind"] not in repairs]
+        assert (missing, warnings) == ([0, 0, 0, 0], [])
         return summary
 
 

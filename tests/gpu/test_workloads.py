@@ -27,7 +27,11 @@ def test_launches_gives_the_count_that_it_prints(gpuwhy, built, mode):
 
 def test_40_million_graph_kernels_all_have_times(gpuwhy, built):
     done = gpuwhy.record(built["launches"], "graph", 4_000_000, 10, options=["--no-report"])
-    assert gpuwhy.assert_whole()["kernels"]["count"] == printed_kernels(done) == 40_000_000
+    # CUPTI gives a few of so many the start of an earlier kernel.
+    summary = gpuwhy.assert_whole(repairs=["stale_starts"])
+    assert summary["kernels"]["count"] == printed_kernels(done) == 40_000_000
+    # They run one after another, so a start that is still false would show as overlap.
+    assert summary["kernels"]["total_ns"] == pytest.approx(summary["busy_ns"], rel=1e-3)
 
 
 def test_whole_graphs_are_busy_time_and_not_kernels(gpuwhy, built):

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::sort::sort_by_key;
-use super::times::{clocks, overruns, strays};
+use super::times::{clocks, overruns, stale_starts, strays};
 use super::{TraceBuilder, hip, link, untimed};
 use crate::format::keys::{self, note};
 use crate::format::{Phase, Vendor};
@@ -16,6 +16,7 @@ use crate::table::Id;
 
 impl TraceBuilder {
     pub fn finish(mut self) -> Trace {
+        stale_starts::finish(&mut self);
         self.settle();
         self.put_in_order()
     }

@@ -21,6 +21,7 @@ use std::hash::Hash;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::long::{LongBuilder, LongTrace, Opened, Packed, PackedEvents};
+use self::times::stale_starts;
 pub(crate) use self::times::strays::{Extent, origin_ns};
 use crate::format::{
     Batch, CallRow, CallTraits, Detail, Label, LabelKind, Phase, PhaseRow, SpanRow, SyncRow, Text, WorkKind, WorkRow,
@@ -42,6 +43,7 @@ pub struct TraceBuilder {
     keep: Option<(i64, i64)>,
     /// By process.
     extents: Vec<Extent>,
+    recent: BTreeMap<Id<Process>, stale_starts::Recent>,
     processes: FxHashMap<u64, Id<Process>>,
     threads: Interner<(Id<Process>, u64), Thread>,
     streams: Interner<(Id<Process>, u32, u64), Stream>,
@@ -133,7 +135,7 @@ impl Sink for TraceBuilder {
         self.extents[process.index()].add(&batch);
 
         let details: Vec<_> = batch.details.iter().map(|detail| self.add_detail(&source, detail)).collect();
-        batch.work.iter().for_each(|row| self.add_work(&source, row, details[row.detail.0 as usize]));
+        stale_starts::add(self, process, &batch, &details);
         batch.calls.iter().for_each(|row| self.add_call(&source, row));
         batch.spans.iter().for_each(|row| self.add_span(&source, row));
         batch.syncs.iter().for_each(|row| self.add_sync(&source, row));
@@ -205,11 +207,11 @@ impl TraceBuilder {
         self.detail(Detail { name, args: source.text(detail.args), ..*detail })
     }
 
-    fn add_work(&mut self, source: &Source, row: &WorkRow, detail: Id<Detail>) {
-        let Some((start_ns, duration_ns)) = self.admit(source.process, row.start_ns, row.duration_ns, false) else {
+    fn add_work(&mut self, process: Id<Process>, row: &WorkRow, detail: Id<Detail>) {
+        let Some((start_ns, duration_ns)) = self.admit(process, row.start_ns, row.duration_ns, false) else {
             return;
         };
-        let stream = self.stream(source.process, row.device, row.stream);
+        let stream = self.stream(process, row.device, row.stream);
         let work = Work { start_ns, duration_ns, stream, detail, correlation: row.correlation, call: None };
         if row.untimed { &mut self.untimed } else { &mut self.trace.work.0 }.push(work);
     }

@@ -10,5 +10,6 @@ mod protobuf;
 mod recording;
 mod runs;
 mod scratch;
+mod stale_starts;
 mod times;
 mod xla;

@@ -16,6 +16,7 @@ use self::tensors::Tensors;
 use super::TraceBuilder;
 use super::link::PendingSync;
 use super::sort::sort_by_key;
+use super::times::stale_starts;
 use crate::format::{Batch, WorkKind};
 use crate::import::Sink;
 use crate::model::{Call, Process, Span, Trace, Work};
@@ -141,6 +142,7 @@ impl LongBuilder {
     }
 
     pub fn finish(mut self) -> io::Result<Opened> {
+        stale_starts::finish(&mut self.builder);
         let is_long = self.shelves.is_some() && !self.is_held_whole && self.builder.has_only_a_timeline();
         let process = self.builder.only_user().filter(|_| is_long && self.shelve(1).is_ok());
         let LongBuilder { mut builder, shelves, .. } = self;

@@ -146,16 +146,18 @@ fn evidence(trace: &Trace) -> BTreeMap<Gpu, Evidence> {
 fn mend_lone_records(builder: &mut TraceBuilder, gpus: &BTreeMap<Gpu, Evidence>) -> bool {
     let trace = &builder.trace;
     let has_lone = |found: &Evidence| found.offset_ns().is_none() && found.has_few_gross();
-    let is_doubted = |gpu: Gpu| !trace.processes[gpu.0].is_ours() && gpus.get(&gpu).is_some_and(has_lone);
+    let is_doubted = |gpu: Gpu| gpus.get(&gpu).is_some_and(has_lone);
     let is_doubted = Vec::from_iter(trace.streams.iter().map(|it| is_doubted((it.process, it.device_number))));
     if !is_doubted.contains(&true) {
         return false;
     }
+    let is_ours = Vec::from_iter(trace.streams.iter().map(|stream| trace.processes[stream.process].is_ours()));
     let (syncs, mut strays, mut overruns) = (device_syncs(trace), Vec::new(), Vec::new());
     for (id, work) in trace.work.with_ids().filter(|(_, work)| is_doubted[work.stream.index()]) {
         let Some(call) = work.call else { continue };
         let latest_ns = sync_after(&syncs, &trace.calls[call]).map_or(i64::MAX, Call::end_ns);
-        let is_late = work.end_ns() - GROSS_EXCESS_NS > latest_ns;
+        // Our recorder has one clock for both, so a late end there is work that the sync did not wait for.
+        let is_late = work.end_ns() - GROSS_EXCESS_NS > latest_ns && !is_ours[work.stream.index()];
         if trace.calls[call].start_ns - work.start_ns > GROSS_EXCESS_NS || (is_late && work.start_ns >= latest_ns) {
             strays.push((id, call));
         } else if is_late {
@@ -179,7 +181,7 @@ fn mend_lone_records(builder: &mut TraceBuilder, gpus: &BTreeMap<Gpu, Evidence>)
             builder.note(kind, count as u64, message);
         }
     }
-    true
+    !(strays.is_empty() && overruns.is_empty())
 }
 
 fn duration_text(time_ns: i64) -> String {

@@ -3,5 +3,6 @@
 
 pub mod clocks;
 pub mod overruns;
+pub mod stale_starts;
 pub mod strays;
 mod thresholds;

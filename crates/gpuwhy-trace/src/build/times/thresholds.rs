@@ -31,3 +31,8 @@ pub const OUTLASTED_BY_A_LONE_KERNEL: u32 = 8;
 /// Where overruns are commoner than this, the tool has filed several queues under one stream.
 pub const OVERRUNS_IN_ANY_STREAM: usize = 2;
 pub const KERNELS_FOR_EACH_OVERRUN: usize = 50;
+
+/// A buffer of CUPTI's holds the times of 100,000 kernels, and they take longer than this to fill it.
+pub const STALE_START_NS: i64 = 50_000_000;
+/// Work is written within a second of its end, and a launch queue is about a thousand deep.
+pub const RECENT_CALLS: usize = 1 << 18;
