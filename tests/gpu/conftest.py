@@ -119,11 +119,12 @@ class Gpuwhy:
         subprocess.run([self.binary, verb, self.recording], check=True)
 
     def assert_whole(self, repairs=()):
-        """Returns the summary, having checked that nothing is missing from it, and nothing else was repaired."""
+        """Returns the summary, having checked that nothing is missing from it, and that it warns only of these repairs."""
         summary = self.stats("summary")
         trust = summary["trust"]
         missing = [trust[key] for key in ("records_lost", "launches_without_record", "times_lost", "unfinished")]
-        warnings = [it["message"] for it in summary["notes"] if it["level"] == "warning" and it["kind"] not in repairs]
+        expected = [note["message"] for note in summary["notes"] if note["kind"] in repairs]
+        warnings = [warning for warning in summary["warnings"] if warning not in expected]
         assert (missing, warnings) == ([0, 0, 0, 0], [])
         return summary
 

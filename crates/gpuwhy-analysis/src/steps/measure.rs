@@ -70,6 +70,23 @@ pub(super) fn side_by_side(bounds: &[Bounds]) -> Vec<Step> {
     steps
 }
 
+/// Work that was launched before a pause is still recorded, so the pause counts only from the end of that work.
+pub(super) fn leave_out_pauses(steps: &mut [Step], pauses: &[(i64, i64)], gpu_calls: &[GpuCall]) {
+    let (mut calls, mut done_ns) = (gpu_calls.iter().peekable(), i64::MIN);
+    let unrecorded = |&(from_ns, to_ns): &(i64, i64)| {
+        while let Some(call) = calls.next_if(|call| call.start_ns < from_ns) {
+            done_ns = done_ns.max(call.done_ns);
+        }
+        (from_ns.max(done_ns).min(to_ns), to_ns)
+    };
+    let paused: Intervals = pauses.iter().map(unrecorded).collect();
+    for step in steps.iter_mut().filter(|_| !pauses.is_empty()) {
+        step.latency_ns -= paused.overlap_ns(step.done_ns - step.latency_ns, step.done_ns);
+        step.paused_ns = paused.overlap_ns(step.done_ns - step.duration_ns, step.done_ns);
+        step.duration_ns -= step.paused_ns;
+    }
+}
+
 /// The instances of `--range`, between which other things happen.
 pub fn instances(instances: &[(i64, i64)], gpu_calls: &[GpuCall]) -> Vec<Step> {
     let bounds = instances.iter().map(|&(start_ns, end_ns)| Bounds { start_ns, end_ns, ..Bounds::default() });

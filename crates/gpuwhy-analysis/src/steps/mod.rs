@@ -32,7 +32,6 @@ pub use selection::{select, selected};
 pub use window::find_steps;
 
 use crate::base::cause::Cause;
-use crate::base::intervals::Intervals;
 use crate::index::operators::described_times;
 use crate::index::scope::Scope;
 use launches::{GpuCall, Launches, count_before};
@@ -199,12 +198,7 @@ fn find_among(
             measure::in_turn(&bounds, gpu_calls, floor_ns.unwrap_or(i64::MIN))
         }
     };
-    let paused: Intervals = scope.trace.processes[process].pauses.iter().copied().collect();
-    for step in steps.iter_mut().filter(|_| !paused.as_slice().is_empty()) {
-        step.latency_ns -= paused.overlap_ns(step.done_ns - step.latency_ns, step.done_ns);
-        step.paused_ns = paused.overlap_ns(step.done_ns - step.duration_ns, step.done_ns);
-        step.duration_ns -= step.paused_ns;
-    }
+    measure::leave_out_pauses(&mut steps, &scope.trace.processes[process].pauses, gpu_calls);
     // A profiler opens one more step just before it stops.
     steps.truncate(steps.iter().rposition(|step| step.launched > 0).map_or(steps.len(), |last| last + 1));
     let named = measure::warm_up_ranges(scope.trace, ranges);

@@ -203,3 +203,20 @@ fn loading_a_module_waits_for_the_gpu_and_so_gains_from_faster_kernels() {
     // This one is busy on the host all that time.
     assert_eq!(saved_ms("cuLibraryLoadData", 5_000_000), 25.0);
 }
+
+#[test]
+fn steps_that_are_still_queued_when_recording_pauses_keep_their_length() {
+    let mut program = Program::new(true);
+    for _ in 0..2 {
+        program.rows.batch.phases.push(PhaseRow { time_ns: program.host_ns, phase: Phase::Recording });
+        for _ in 0..10 {
+            program.range("step", |program| program.launch(&[GEMM; 50]));
+        }
+        program.rows.batch.phases.push(PhaseRow { time_ns: program.host_ns, phase: Phase::Paused });
+        program.host_ns += 1_000_000_000;
+    }
+    let (found, step_ns) = (program.diagnosis(), 50 * KERNEL_NS);
+    let steps = found.steps.unwrap();
+    assert_eq!((steps.count, steps.median_ns, steps.mean_ns / 1000), (20, step_ns, step_ns / 1000));
+    assert_eq!(found.elapsed_ns / step_ns, 20);
+}
