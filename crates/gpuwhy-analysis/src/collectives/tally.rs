@@ -67,7 +67,11 @@ impl Tally<'_> {
     /// Adds up the recorded times until then. No work that is yet to come may start earlier.
     pub fn settle(&mut self, process: &Process, until_ns: i64) {
         let from_ns = self.settled_ns.replace(until_ns).unwrap_or(i64::MIN);
-        let recorded = Intervals::one(from_ns, until_ns).without(&process.pauses.iter().copied().collect());
+        // Work that was launched before a pause runs on into it.
+        let after_work = |&(start_ns, end_ns): &(i64, i64)| {
+            (self.all.clip(start_ns, end_ns).last().map_or(start_ns, |busy| busy.1), end_ns)
+        };
+        let recorded = Intervals::one(from_ns, until_ns).without(&process.pauses.iter().map(after_work).collect());
         if let Some((first_ns, last_ns)) = self.all.bounds() {
             let first_ns = *self.first_ns.get_or_insert(first_ns);
             self.whole_times = self.added(self.whole_times, recorded.clip(first_ns, last_ns));

@@ -5,6 +5,7 @@ use gpuwhy_trace::format::*;
 use gpuwhy_analysis::base::cause::Cause;
 use gpuwhy_analysis::index::filter::Filter;
 use gpuwhy_analysis::index::scope::Scope;
+use gpuwhy_analysis::ranks::{Job, Members, tables};
 use gpuwhy_analysis::replay::Analysis;
 use gpuwhy_analysis::replay::whatif::{Change, Target, what_if};
 use gpuwhy_analysis::report::report;
@@ -215,8 +216,13 @@ fn steps_that_are_still_queued_when_recording_pauses_keep_their_length() {
         program.rows.batch.phases.push(PhaseRow { time_ns: program.host_ns, phase: Phase::Paused });
         program.host_ns += 1_000_000_000;
     }
-    let (found, step_ns) = (program.diagnosis(), 50 * KERNEL_NS);
+    let (trace, step_ns) = (program.finish(), 50 * KERNEL_NS);
+    let found = report(&Scope::whole(&trace)).diagnosis;
     let steps = found.steps.unwrap();
     assert_eq!((steps.count, steps.median_ns, steps.mean_ns / 1000), (20, step_ns, step_ns / 1000));
     assert_eq!(found.elapsed_ns / step_ns, 20);
+    let mut members = Members::default();
+    members.add(&Scope::whole(&trace));
+    let times = tables::ranks(&Job::new(members))[0].times;
+    assert_eq!((times.compute_ns, times.elapsed_ns / step_ns), (20 * step_ns, 20));
 }
