@@ -89,8 +89,8 @@ fn release(builder: &mut TraceBuilder, process: Id<Process>, up_to_correlation: 
             (Some(launch_ns), Some(usual_ns)) => {
                 row.duration_ns = usual_ns.clamp(0, end_ns - launch_ns);
                 row.start_ns = end_ns - row.duration_ns;
-                let message = "kernels that CUPTI gave a start from before their launch, and that keep their end and \
-                    were given their usual duration: {count}";
+                let message = "kernels whose recorded start lay before their launch, and that were given their usual \
+                    duration: {count}";
                 builder.note("stale_starts", 1, message);
             }
             (Some(_), None) => row = WorkRow { start_ns: end_ns, duration_ns: 0, untimed: true, ..row },
