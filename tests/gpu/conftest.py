@@ -119,7 +119,7 @@ class Gpuwhy:
         subprocess.run([self.binary, verb, self.recording], check=True)
 
     def assert_whole(self, repairs=()):
-        """Returns the summary, having checked that nothing is missing from it, and that it warns only of these repairs."""
+        """Returns the summary, having checked that nothing is missing and that it warns only of these repairs."""
         summary = self.stats("summary")
         trust = summary["trust"]
         missing = [trust[key] for key in ("records_lost", "launches_without_record", "times_lost", "unfinished")]
